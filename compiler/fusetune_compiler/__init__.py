@@ -1,0 +1,1 @@
+"""From a submitted module to kernels, and from kernels to a JAX function."""

@@ -1,0 +1,1 @@
+"""Which elements of an operand each element of a result reads."""

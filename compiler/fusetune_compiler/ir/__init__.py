@@ -1,0 +1,1 @@
+"""The graph that every pass reads and writes."""

@@ -1,0 +1,122 @@
+"""The table of operations that the compiler models. Any other op is `Op.OPAQUE`, and stock XLA runs it."""
+
+from enum import Enum
+
+
+class Role(Enum):
+    ELEMENTWISE = "elementwise"
+    """Operands have the result's shape."""
+    MOVEMENT = "movement"
+    """Each result element is a copy of an operand element, or is known from its index."""
+    REDUCTION = "reduction"
+    STRUCTURE = "structure"
+    """Never part of a kernel."""
+
+
+class Op(Enum):
+    """An op's MLIR name, its role, and what one element of it costs, counted in additions.
+
+    A comment lists the attributes, which are ints or tuples of ints unless it says otherwise.
+    """
+
+    ABS = "stablehlo.abs", Role.ELEMENTWISE, 1
+    ADD = "stablehlo.add", Role.ELEMENTWISE, 1
+    AND = "stablehlo.and", Role.ELEMENTWISE, 1
+    ATAN2 = "stablehlo.atan2", Role.ELEMENTWISE, 35
+    BITCAST_CONVERT = "stablehlo.bitcast_convert", Role.ELEMENTWISE, 0  # between types of one width
+    CBRT = "stablehlo.cbrt", Role.ELEMENTWISE, 40
+    CEIL = "stablehlo.ceil", Role.ELEMENTWISE, 1
+    CLAMP = "stablehlo.clamp", Role.ELEMENTWISE, 2
+    COMPARE = "stablehlo.compare", Role.ELEMENTWISE, 1  # direction: Direction; never a total order
+    CONVERT = "stablehlo.convert", Role.ELEMENTWISE, 1
+    COSINE = "stablehlo.cosine", Role.ELEMENTWISE, 25
+    COUNT_LEADING_ZEROS = "stablehlo.count_leading_zeros", Role.ELEMENTWISE, 1
+    DIVIDE = "stablehlo.divide", Role.ELEMENTWISE, 8
+    ERF = "chlo.erf", Role.ELEMENTWISE, 25
+    ERFC = "chlo.erfc", Role.ELEMENTWISE, 40
+    EXP = "stablehlo.exponential", Role.ELEMENTWISE, 14
+    EXPM1 = "stablehlo.exponential_minus_one", Role.ELEMENTWISE, 18
+    FLOOR = "stablehlo.floor", Role.ELEMENTWISE, 1
+    IS_FINITE = "stablehlo.is_finite", Role.ELEMENTWISE, 1
+    LOG = "stablehlo.log", Role.ELEMENTWISE, 20
+    LOG1P = "stablehlo.log_plus_one", Role.ELEMENTWISE, 28
+    LOGISTIC = "stablehlo.logistic", Role.ELEMENTWISE, 24
+    MAXIMUM = "stablehlo.maximum", Role.ELEMENTWISE, 2
+    MINIMUM = "stablehlo.minimum", Role.ELEMENTWISE, 2
+    MULTIPLY = "stablehlo.multiply", Role.ELEMENTWISE, 1
+    NEGATE = "stablehlo.negate", Role.ELEMENTWISE, 1
+    NOT = "stablehlo.not", Role.ELEMENTWISE, 1
+    OR = "stablehlo.or", Role.ELEMENTWISE, 1
+    POPCOUNT = "stablehlo.popcnt", Role.ELEMENTWISE, 1
+    POWER = "stablehlo.power", Role.ELEMENTWISE, 70
+    REMAINDER = "stablehlo.remainder", Role.ELEMENTWISE, 40
+    ROUND_AWAY = "stablehlo.round_nearest_afz", Role.ELEMENTWISE, 3
+    ROUND_EVEN = "stablehlo.round_nearest_even", Role.ELEMENTWISE, 1
+    RSQRT = "stablehlo.rsqrt", Role.ELEMENTWISE, 8
+    SELECT = "stablehlo.select", Role.ELEMENTWISE, 1
+    SHIFT_LEFT = "stablehlo.shift_left", Role.ELEMENTWISE, 1
+    SHIFT_RIGHT_ARITHMETIC = "stablehlo.shift_right_arithmetic", Role.ELEMENTWISE, 1
+    SHIFT_RIGHT_LOGICAL = "stablehlo.shift_right_logical", Role.ELEMENTWISE, 1
+    SIGN = "stablehlo.sign", Role.ELEMENTWISE, 3
+    SINE = "stablehlo.sine", Role.ELEMENTWISE, 25
+    SQRT = "stablehlo.sqrt", Role.ELEMENTWISE, 10
+    SUBTRACT = "stablehlo.subtract", Role.ELEMENTWISE, 1
+    TAN = "stablehlo.tan", Role.ELEMENTWISE, 35
+    TANH = "stablehlo.tanh", Role.ELEMENTWISE, 22
+    XOR = "stablehlo.xor", Role.ELEMENTWISE, 1
+
+    BITCAST = "mhlo.bitcast", Role.MOVEMENT, 0  # operand_layout, result_layout: minor to major
+    BROADCAST = "stablehlo.broadcast_in_dim", Role.MOVEMENT, 0  # broadcast_dimensions
+    CONCATENATE = "stablehlo.concatenate", Role.MOVEMENT, 1  # dimension
+    CONSTANT = "stablehlo.constant", Role.MOVEMENT, 0  # value: row-major bytes; a splat is a broadcast scalar
+    DYNAMIC_SLICE = "stablehlo.dynamic_slice", Role.MOVEMENT, 0  # slice_sizes
+    DYNAMIC_UPDATE_SLICE = "stablehlo.dynamic_update_slice", Role.MOVEMENT, 1
+    # offset_dims, collapsed_slice_dims, operand_batching_dims, start_indices_batching_dims,
+    # start_index_map, index_vector_dim, slice_sizes
+    GATHER = "stablehlo.gather", Role.MOVEMENT, 2
+    IOTA = "stablehlo.iota", Role.MOVEMENT, 1  # iota_dimension
+    PAD = "stablehlo.pad", Role.MOVEMENT, 1  # edge_padding_low, edge_padding_high, interior_padding
+    RESHAPE = "stablehlo.reshape", Role.MOVEMENT, 0
+    REVERSE = "stablehlo.reverse", Role.MOVEMENT, 0  # dimensions
+    SLICE = "stablehlo.slice", Role.MOVEMENT, 0  # start_indices, limit_indices, strides
+    TRANSPOSE = "stablehlo.transpose", Role.MOVEMENT, 0  # permutation
+
+    # lhs_batching_dimensions, rhs_batching_dimensions, lhs_contracting_dimensions,
+    # rhs_contracting_dimensions; precision: a Precision for each operand; never with an algorithm
+    DOT = "stablehlo.dot_general", Role.REDUCTION, 1
+    REDUCE = "stablehlo.reduce", Role.REDUCTION, 1  # dimensions
+    # window_dimensions, window_strides, base_dilations, window_dilations, padding_low, padding_high
+    REDUCE_WINDOW = "stablehlo.reduce_window", Role.REDUCTION, 1
+
+    CASE = "stablehlo.case", Role.STRUCTURE, 0
+    FUSION = "fusion", Role.STRUCTURE, 0  # kind: FusionKind; one region, with a parameter for each operand
+    GET = "get", Role.STRUCTURE, 0  # index: one result of a node that has a tuple of them
+    KERNEL = "kernel", Role.STRUCTURE, 0  # a custom call of generated code
+    OPAQUE = "opaque", Role.STRUCTURE, 0
+    PARAMETER = "parameter", Role.STRUCTURE, 0
+    WHILE = "stablehlo.while", Role.STRUCTURE, 0
+
+    def __init__(self, mlir: str, role: Role, cost: int) -> None:
+        self.mlir = mlir
+        self.role = role
+        self.cost = cost
+
+    __hash__ = object.__hash__  # Enum's own hash is written in Python, and passes hash ops constantly.
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class Direction(Enum):
+    EQ = "=="
+    NE = "!="
+    LT = "<"
+    LE = "<="
+    GT = ">"
+    GE = ">="
+
+
+class Precision(Enum):
+    DEFAULT = "DEFAULT"
+    HIGH = "HIGH"
+    HIGHEST = "HIGHEST"

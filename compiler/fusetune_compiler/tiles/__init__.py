@@ -1,0 +1,1 @@
+"""From a fusion to a tile program, for every back end."""

@@ -1,0 +1,1 @@
+"""The data that crosses a boundary: HTTP bodies, configs, targets and settings."""

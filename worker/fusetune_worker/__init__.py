@@ -1,0 +1,1 @@
+"""Takes jobs, and tunes their modules in sandboxes."""
