@@ -7,57 +7,59 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from fusetune_compiler.cpu.host import Isa
-from fusetune_compiler.cpu.math import conversions, floats, integers
+from fusetune_compiler.cpu.math import (
+    avx512,
+    conversions,
+    error_functions,
+    exponentials,
+    floats,
+    integers,
+    logarithms,
+    trigonometry,
+)
 from fusetune_compiler.cpu.math.primitives import I8, literal, memory_type, register_type
-from fusetune_compiler.cpu.math.value import Formula, Value, libm, routine, where
+from fusetune_compiler.cpu.math.value import Formula, Value, where
 from fusetune_compiler.ir.ops import Direction, Op
 from fusetune_compiler.ir.types import DType, Kind
 
 _HALVES = (DType.BF16, DType.F16)
 
-
-def _libm(name: str) -> Formula:
-    def formula(*operands: Value) -> Value:
-        return libm(name, *operands)
-
-    formula.__name__ = name
-    return routine(formula)
-
+_KEEPS_DENORMALS = (Op.ABS, Op.CONVERT, Op.NEGATE, Op.SELECT)
 
 _FLOAT: dict[Op, Formula] = {
     Op.ABS: abs,
     Op.ADD: lambda x, y: x.instruction("fadd", y, ["contract"]),
-    Op.ATAN2: _libm("atan2"),
-    Op.CBRT: _libm("cbrt"),
+    Op.ATAN2: trigonometry.atan2,
+    Op.CBRT: logarithms.cbrt,
     Op.CEIL: lambda x: x.call("ceil"),
     Op.CLAMP: lambda low, x, high: floats.minimum(floats.maximum(x, low), high),
-    Op.COSINE: _libm("cos"),
+    Op.COSINE: trigonometry.cos,
     Op.DIVIDE: operator.truediv,
-    Op.ERF: _libm("erf"),
-    Op.ERFC: _libm("erfc"),
-    Op.EXP: _libm("exp"),
-    Op.EXPM1: _libm("expm1"),
+    Op.ERF: error_functions.erf,
+    Op.ERFC: error_functions.erfc,
+    Op.EXP: exponentials.exp,
+    Op.EXPM1: exponentials.expm1,
     Op.FLOOR: lambda x: x.call("floor"),
     Op.IS_FINITE: lambda x: abs(x) < math.inf,
-    Op.LOG: _libm("log"),
-    Op.LOG1P: _libm("log1p"),
-    Op.LOGISTIC: lambda x: 1 / (1 + _libm("exp")(-x)),
+    Op.LOG: logarithms.log,
+    Op.LOG1P: logarithms.log1p,
+    Op.LOGISTIC: exponentials.logistic,
     Op.MAXIMUM: floats.maximum,
     Op.MINIMUM: floats.minimum,
     Op.MULTIPLY: lambda x, y: x.instruction("fmul", y, ["contract"]),
     Op.NEGATE: operator.neg,
-    Op.POWER: _libm("pow"),
-    Op.REMAINDER: _libm("fmod"),
+    Op.POWER: logarithms.power,
+    Op.REMAINDER: floats.remainder,
     Op.ROUND_AWAY: lambda x: x.call("round"),
     Op.ROUND_EVEN: lambda x: x.call("roundeven"),
-    Op.RSQRT: lambda x: 1 / x.call("sqrt"),
+    Op.RSQRT: logarithms.rsqrt,
     Op.SELECT: where,
     Op.SIGN: floats.sign,
-    Op.SINE: _libm("sin"),
+    Op.SINE: trigonometry.sin,
     Op.SQRT: lambda x: x.call("sqrt"),
     Op.SUBTRACT: lambda x, y: x.instruction("fsub", y, ["contract"]),
-    Op.TAN: _libm("tan"),
-    Op.TANH: _libm("tanh"),
+    Op.TAN: trigonometry.tan,
+    Op.TANH: exponentials.tanh,
 }
 
 _INTEGER: dict[Op, Formula] = {
@@ -104,6 +106,8 @@ class Arithmetic:
         self._isa = isa
         # The 16 bits that a register was widened from, so that storing it rounds nothing.
         self._half_bits: dict[tuple[ir.Value, DType], ir.Value] = {}
+        # Results that cannot be denormal in XLA's mode of the processor, so a conversion may flush them.
+        self._flushed: set[ir.Value] = set()
 
     def apply(
         self,
@@ -123,13 +127,16 @@ class Arithmetic:
                 assert direction is not None
                 return values[0].compare(direction.value, values[1]).llvm
             case Op.CONVERT:
-                converted = conversions.convert(values[0], dtype).llvm
-                return (
-                    self.from_memory(self.to_memory(converted, dtype), dtype)
-                    if dtype in _HALVES
-                    else converted
-                )
-        return _FORMULAS[source.kind][op](*values).llvm
+                result = conversions.convert(values[0], dtype).llvm
+            case _:
+                result = _FORMULAS[source.kind][op](*values).llvm
+        if op not in _KEEPS_DENORMALS or all(
+            value.llvm in self._flushed for value in values if value.is_float
+        ):
+            self._flushed.add(result)
+        if op is Op.CONVERT and dtype in _HALVES:
+            return self.from_memory(self.to_memory(result, dtype), dtype)
+        return result
 
     def from_memory(self, value: ir.Value, dtype: DType) -> ir.Value:
         if dtype is DType.PRED:
@@ -147,6 +154,13 @@ class Arithmetic:
             return value
         if (value, dtype) in self._half_bits:
             return self._half_bits[value, dtype]
+        if (
+            dtype is DType.BF16
+            and value in self._flushed
+            and self._isa.has_avx512
+            and "avx512bf16" in self._isa.features
+        ):
+            return avx512.narrow_to_bf16(self._value(value, dtype)).llvm
         return conversions.narrow_half(self._value(value, dtype), dtype).llvm
 
     def constant(self, value: float | int | bool, dtype: DType, lanes: int | None) -> ir.Value:

@@ -1,10 +1,10 @@
 """AVX-512 instructions that LLVM does not select by itself, for values of any lane count."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from fusetune_compiler.cpu.math.primitives import I32, intrinsic, shuffle
+from fusetune_compiler.cpu.math.primitives import F32, I16, I32, intrinsic, shuffle
 from fusetune_compiler.cpu.math.value import Value
 
 _CURRENT_ROUNDING = I32(4)
@@ -55,6 +55,49 @@ def extremum(x: Value, y: Value, *, largest: bool) -> Value:
     return _unmasked("mask.range", x, y, immediate=0b0101 if largest else 0b0100)
 
 
-def scale(x: Value, exponent: Value) -> Value:
-    """x * 2**floor(exponent)."""
-    return _unmasked("mask.scalef", x, exponent)
+def scale(x: Value, power: Value) -> Value:
+    """x * 2**floor(power)."""
+    return _unmasked("mask.scalef", x, power)
+
+
+def limit_magnitude(x: Value, limit: float) -> Value:
+    """`x` within ±limit. A NaN becomes the limit too."""
+    return _unmasked("mask.range", x, x.like(limit), immediate=0b0010)
+
+
+def exponent(x: Value) -> Value:
+    """floor(log2(|x|)), which is -inf at 0."""
+    return _unmasked("mask.getexp", x)
+
+
+def significand(x: Value) -> Value:
+    """`x` scaled by a power of two into [3/4, 3/2); 1 for zero and +inf, and NaN below zero."""
+    return _unmasked("mask.getmant", x, immediate=0b1111)
+
+
+def estimate_rsqrt(x: Value) -> Value:
+    """Right to 14 bits."""
+    return _unmasked("rsqrt14", x, rounds=False)
+
+
+def look_up(entries: Sequence[float], index: Value) -> Value:
+    """One of sixteen f32 values, chosen by the low four bits of `index`."""
+    table = ir.Constant(ir.VectorType(F32, 16), list(entries))
+    name = "llvm.x86.avx512.permvar.sf.512"
+    return _by_register(lambda indices: intrinsic(index.builder, name, table.type, [table, indices]), index)
+
+
+class _BFloat(ir.Type):  # type: ignore[misc]
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+def narrow_to_bf16(x: Value) -> Value:
+    """The bits of the nearest bf16, with denormals flushed whatever the processor's mode."""
+    name = "llvm.x86.avx512bf16.cvtneps2bf16.512"
+
+    def instruction(register: ir.Value) -> ir.Value:
+        narrowed = intrinsic(x.builder, name, ir.VectorType(_BFloat(), 16), [register])
+        return x.builder.bitcast(narrowed, ir.VectorType(I16, 16))
+
+    return _by_register(instruction, x)

@@ -1,10 +1,11 @@
 """Conversions between element types, and between registers and memory."""
 
+import numpy as np
 from llvmlite import ir
 
-from fusetune_compiler.cpu.math.primitives import F32, I16, I32, intrinsic, register_type, shaped
+from fusetune_compiler.cpu.math.primitives import F32, I16, I32, register_type
 from fusetune_compiler.cpu.math.value import Value, where
-from fusetune_compiler.ir.types import DType, Kind
+from fusetune_compiler.ir.types import DType
 
 
 def widen_half(bits: Value, dtype: DType) -> Value:
@@ -22,6 +23,13 @@ def narrow_half(x: Value, dtype: DType) -> Value:
     return (rounded >> 16).cast("trunc", I16)
 
 
+def _saturate(x: Value, dtype: DType) -> Value:
+    """Truncate to an integer, NaN to 0. LLVM's own saturating conversion goes lane by lane on x86."""
+    limits = np.iinfo(dtype.numpy)
+    inside = x.at_least(limits.min).cast("fptosi" if limits.min else "fptoui", register_type(dtype))
+    return where(x < limits.max + 1, inside, where(x.is_nan(), 0, inside.like(limits.max)))
+
+
 def convert(x: Value, dtype: DType) -> Value:
     """`x` in the register type of `dtype`."""
     target = register_type(dtype)
@@ -32,7 +40,5 @@ def convert(x: Value, dtype: DType) -> Value:
     if dtype.is_float:
         return x.cast("sitofp" if x.signed else "uitofp", target)
     if x.is_float:
-        result = x.wrap(ir.Constant(shaped(target, x.lanes), None))
-        name = f"llvm.fpto{'s' if dtype.kind is Kind.SIGNED else 'u'}i.sat.{result.mangled}.{x.mangled}"
-        return x.wrap(intrinsic(x.builder, name, result.llvm.type, [x.llvm]))
+        return _saturate(x, dtype)
     return x.cast("trunc" if target.width < x.width else "sext" if x.signed else "zext", target)

@@ -1,7 +1,8 @@
 """Integer ops that LLVM leaves undefined somewhere. Here they give XLA's results everywhere."""
 
-from fusetune_compiler.cpu.math.primitives import I1
-from fusetune_compiler.cpu.math.value import Value, routine, where
+from fusetune_compiler.cpu.math.primitives import F64, I1, intrinsic
+from fusetune_compiler.cpu.math.routines import routine
+from fusetune_compiler.cpu.math.value import Value, where
 
 
 def _safe_divisor(x: Value, y: Value) -> Value:
@@ -12,12 +13,25 @@ def _safe_divisor(x: Value, y: Value) -> Value:
     return where(traps, 1, y)
 
 
+def _quotient(x: Value, y: Value) -> Value:
+    divisor = _safe_divisor(x, y)
+    quotient = x.instruction("sdiv" if x.signed else "udiv", divisor)
+    if x.lanes is None or not 1 < x.width < 64:
+        return quotient
+    # No processor here divides integer vectors, but f64 does so exactly. Multiplying by a constant's
+    # inverse is faster still, and LLVM drops the way not taken once it knows which this is.
+    dividend, wide_divisor = (value.cast("sitofp" if x.signed else "uitofp", F64) for value in (x, divisor))
+    by_floats = (dividend / wide_divisor).cast("fptosi" if x.signed else "fptoui", x.element)
+    is_constant = intrinsic(x.builder, f"llvm.is.constant.{y.mangled}", I1, [y.llvm])
+    return where(x.wrap(is_constant), quotient, by_floats)
+
+
 def divide(x: Value, y: Value) -> Value:
-    return where(y.equals(0), -1, x.instruction("sdiv" if x.signed else "udiv", _safe_divisor(x, y)))
+    return where(y.equals(0), -1, _quotient(x, y))
 
 
 def remainder(x: Value, y: Value) -> Value:
-    return where(y.equals(0), x, x.instruction("srem" if x.signed else "urem", _safe_divisor(x, y)))
+    return x - _quotient(x, y) * y
 
 
 def shift_left(x: Value, count: Value) -> Value:
@@ -50,13 +64,10 @@ def sign(x: Value) -> Value:
 
 
 @routine
-def _power(base: Value, exponent: Value) -> Value:
-    result = base.like(1)
-    for bit in range(base.width):
-        result = where((exponent & (1 << bit)).equals(0), result, result * base)
-        base *= base
-    return result
-
-
 def power(base: Value, exponent: Value) -> Value:
-    return where((exponent < 0) & abs(base).compare("!=", 1), 0, _power(base, exponent))
+    """As in XLA, both are signed and six bits of the exponent count: more would overflow any base from 2."""
+    result, square = base.like(1), base
+    for bit in range(6):
+        result = where((exponent & (1 << bit)).equals(0), result, result * square)
+        square *= square
+    return where((exponent < 0) & abs(base).compare("!=", 1), 0, result)

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import wraps
 from typing import TypeAlias
 
 from llvmlite import ir
 
 from fusetune_compiler.cpu.host import Isa
-from fusetune_compiler.cpu.math.primitives import F32, F64, I32, intrinsic, literal, shaped
+from fusetune_compiler.cpu.math.primitives import F32, F64, intrinsic, literal, shaped
 
 Operand: TypeAlias = "Value | float"
 Formula: TypeAlias = Callable[..., "Value"]
@@ -39,6 +38,14 @@ class Value:
     def width(self) -> int:
         """Bits in a lane."""
         return (64 if self.element == F64 else 32) if self.is_float else int(self.element.width)
+
+    @property
+    def fraction_bits(self) -> int:
+        return 52 if self.width == 64 else 23
+
+    @property
+    def exponent_bias(self) -> int:
+        return 1023 if self.width == 64 else 127
 
     @property
     def mangled(self) -> str:
@@ -86,6 +93,20 @@ class Value:
 
     def is_nan(self) -> "Value":
         return self.compare("uno", self)
+
+    def at_most(self, limit: float) -> "Value":
+        """Keeps a NaN, and is one instruction on x86."""
+        return where(self > limit, limit, self)
+
+    def at_least(self, limit: float) -> "Value":
+        return where(self < limit, limit, self)
+
+    def with_sign_of(self, other: "Value") -> "Value":
+        return self.call("copysign", other)
+
+    def fma(self, factor: Operand, addend: Operand) -> "Value":
+        """self * factor + addend, rounded once."""
+        return self.call("fma", factor, addend)
 
     def __add__(self, other: Operand) -> "Value":
         return self.instruction("fadd" if self.is_float else "add", other)
@@ -151,44 +172,3 @@ def where(condition: Value, yes: Operand, no: Operand) -> Value:
     model = yes if isinstance(yes, Value) else no
     assert isinstance(model, Value), "one alternative must give the type"
     return model.wrap(model.builder.select(condition.llvm, model.like(yes).llvm, model.like(no).llvm))
-
-
-def routine(formula: Formula) -> Formula:
-    """Build `formula` once per module and type, as a function that LLVM inlines. It may branch."""
-
-    @wraps(formula)
-    def call(first: Value, *others: Value) -> Value:
-        operands, module = (first, *others), first.builder.module
-        name = f"math.{formula.__name__}.{first.mangled}"
-        if name not in module.globals:
-            signature = ir.FunctionType(first.llvm.type, [operand.llvm.type for operand in operands])
-            function = ir.Function(module, signature, name)
-            function.linkage = "internal"
-            function.attributes.add("alwaysinline")
-            body = ir.IRBuilder(function.append_basic_block())
-            parameters = zip(function.args, operands, strict=True)
-            body.ret(formula(*(Value(body, like.isa, llvm, like.signed) for llvm, like in parameters)).llvm)
-        return first.wrap(first.builder.call(module.globals[name], [operand.llvm for operand in operands]))
-
-    return call
-
-
-def libm(name: str, *operands: Value) -> Value:
-    """The C library's function, lane by lane. It loops, so it belongs in a `routine`."""
-    first, builder = operands[0], operands[0].builder
-    name += "f" if first.width == 32 else ""
-    if first.lanes is None:
-        return first.wrap(intrinsic(builder, name, first.element, [operand.llvm for operand in operands]))
-    before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    builder.branch(loop)
-    builder.position_at_end(loop)
-    lane, partial = builder.phi(I32), builder.phi(first.llvm.type)
-    scalars = [builder.extract_element(operand.llvm, lane) for operand in operands]
-    result = builder.insert_element(partial, intrinsic(builder, name, first.element, scalars), lane)
-    following = builder.add(lane, I32(1))
-    for phi, initial, updated in ((lane, I32(0), following), (partial, first.llvm, result)):
-        phi.add_incoming(initial, before)
-        phi.add_incoming(updated, loop)
-    builder.cbranch(builder.icmp_signed("<", following, I32(first.lanes)), loop, after)
-    builder.position_at_end(after)
-    return first.wrap(result)
