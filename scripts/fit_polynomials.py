@@ -14,6 +14,7 @@ from fusetune_compiler.cpu.math.error_functions import ERF_STEP, ERFC_LIMIT
 Real = mp.mpf
 Function = Callable[[Real], Real]
 
+COEFFICIENTS = Path(math.__file__).with_name("coefficients.json")
 _SAMPLES = 600
 _EXCHANGES = 6
 
@@ -78,9 +79,14 @@ def erf_piece(index: int) -> list[Real]:
     return [at_centre, *minimax(lambda d: mp.erf(centre + d), (-step / 2, step / 2), degree)[1:]]
 
 
-def scaled_erfc(q: Real) -> Real:
-    x = 2 * q / (1 - q)
-    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+def erfc_divisor(degree: int) -> list[Real]:
+    """P such that exp(-x**2) / erfc(x) is 1 + x * P(q), for q = x / (x + 2)."""
+
+    def x(q: Real) -> Real:
+        return 2 * q / (1 - q)
+
+    interval = (0, ERFC_LIMIT / (ERFC_LIMIT + 2))
+    return series(lambda q: mp.exp(-(x(q) ** 2)) / mp.erfc(x(q)), lambda _: 1, x, interval, degree)
 
 
 def tables(width: int) -> dict[str, Sequence[Real]]:
@@ -109,19 +115,19 @@ def tables(width: int) -> dict[str, Sequence[Real]]:
             lambda x: -mp.log(mp.erfc(x)) / x, (0, 4), 7, lambda x: x * mp.erfc(x) / mp.erf(x)
         ),
         "erf_pieces": list(itertools.chain(*erf_by_power)),
-        "erfc": series(scaled_erfc, lambda _: 1, lambda q: q, (0, ERFC_LIMIT / (ERFC_LIMIT + 2)), 8),
+        "erfc_divisor": erfc_divisor(9),
     }
 
 
-def main() -> None:
-    mp.mp.dps = 80
+@mp.workdps(80)
+def derive() -> str:
     lines = [
         f'  "{name}.f{width}": {json.dumps([rounded(value, width) for value in table])}'
         for width in (32, 64)
         for name, table in tables(width).items()
     ]
-    Path(math.__file__).with_name("coefficients.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 if __name__ == "__main__":
-    main()
+    COEFFICIENTS.write_text(derive())

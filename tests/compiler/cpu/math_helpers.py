@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+from contextlib import contextmanager, nullcontext
 from functools import cache
 
 import numpy as np
@@ -14,11 +15,16 @@ from fusetune_compiler.ir.types import DType
 
 _X86 = host.triple() if host.isa().is_x86 else "x86_64-unknown-linux-gnu"
 AVX2 = host.Isa(_X86, frozenset({"avx", "avx2", "fma", "f16c"}))
-AVX512 = host.Isa(_X86, AVX2.features | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"})
+AVX512 = host.Isa(
+    _X86, AVX2.features | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512bf16"}
+)
+SSE2 = host.Isa(_X86, frozenset())
 NEON = host.Isa("aarch64-unknown-linux-gnu", frozenset({"neon", "fp-armv8"}))
 RUNNABLE = {"host": host.isa()}
 if host.isa().has_avx512:
     RUNNABLE["avx2"] = AVX2
+if host.isa().is_x86:
+    RUNNABLE["sse2"] = SSE2
 
 _DTYPES = {dtype.numpy: dtype for dtype in DType}
 _names = itertools.count()
@@ -59,7 +65,7 @@ def library(isa, *arguments):
     return link.link(f"math{next(_names)}", llvm.object_code(loop(isa, *arguments), isa), "run")
 
 
-def run(isa, op, *operands, dtype=None, direction=None, lanes="native"):
+def run(isa, op, *operands, dtype=None, direction=None, lanes="native", mode=nullcontext):
     lanes = isa.vector_bytes // 4 if lanes == "native" else lanes
     operand_dtypes = tuple(_DTYPES[operand.dtype] for operand in operands)
     dtype = dtype or operand_dtypes[-1]
@@ -68,5 +74,50 @@ def run(isa, op, *operands, dtype=None, direction=None, lanes="native"):
     arrays = [np.resize(array, count * (lanes or 1)) for array in (np.zeros(size, dtype.numpy), *operands)]
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * len(arrays))
     function = signature(library(isa, lanes, op, operand_dtypes, dtype, direction)["run"])
-    function(count, *(array.ctypes.data for array in arrays))
+    with mode():
+        function(count, *(array.ctypes.data for array in arrays))
     return arrays[0][:size]
+
+
+_X86_MODE = """
+define i64 @exchange(i64 %mode) {
+  %cell = alloca i32
+  call void @llvm.x86.sse.stmxcsr(ptr %cell)
+  %old = load i32, ptr %cell
+  %new = trunc i64 %mode to i32
+  store i32 %new, ptr %cell
+  call void @llvm.x86.sse.ldmxcsr(ptr %cell)
+  %wide = zext i32 %old to i64
+  ret i64 %wide
+}"""
+_ARM_MODE = """
+define i64 @exchange(i64 %mode) {
+  %old = call i64 @llvm.aarch64.get.fpcr()
+  call void @llvm.aarch64.set.fpcr(i64 %mode)
+  ret i64 %old
+}"""
+
+
+@cache
+def _mode_library():
+    code = llvm.object_code(_X86_MODE if host.isa().is_x86 else _ARM_MODE, host.isa())
+    return link.link("float_mode", code, "exchange")
+
+
+@contextmanager
+def denormals_flushed():
+    """The mode in which XLA runs kernels."""
+    exchange = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(_mode_library()["exchange"])
+    previous = exchange(0x9FC0 if host.isa().is_x86 else 1 << 24)
+    try:
+        yield
+    finally:
+        exchange(previous)
+
+
+def assert_identical(result, expected):
+    """The same bits, the sign of zero included, except that any NaN will do for another."""
+    assert result.dtype == expected.dtype
+    unsigned = f"u{result.itemsize}"
+    differ = (result.view(unsigned) != expected.view(unsigned)) & ~(np.isnan(result) & np.isnan(expected))
+    assert not differ.any(), f"at {np.flatnonzero(differ)}: {result[differ]} is not {expected[differ]}"

@@ -8,11 +8,11 @@ from llvmlite import ir
 
 from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.math import (
-    avx512,
     conversions,
     error_functions,
     exponentials,
     floats,
+    halves,
     integers,
     logarithms,
     trigonometry,
@@ -143,7 +143,7 @@ class Arithmetic:
             return self._value(value, dtype).compare("!=", 0).llvm
         if dtype not in _HALVES:
             return value
-        widened = conversions.widen_half(self._value(value, dtype), dtype).llvm
+        widened = halves.widen(self._value(value, dtype), dtype).llvm
         self._half_bits[widened, dtype] = value
         return widened
 
@@ -154,14 +154,7 @@ class Arithmetic:
             return value
         if (value, dtype) in self._half_bits:
             return self._half_bits[value, dtype]
-        if (
-            dtype is DType.BF16
-            and value in self._flushed
-            and self._isa.has_avx512
-            and "avx512bf16" in self._isa.features
-        ):
-            return avx512.narrow_to_bf16(self._value(value, dtype)).llvm
-        return conversions.narrow_half(self._value(value, dtype), dtype).llvm
+        return halves.narrow(self._value(value, dtype), dtype, may_flush=value in self._flushed).llvm
 
     def constant(self, value: float | int | bool, dtype: DType, lanes: int | None) -> ir.Value:
         return literal(value, register_type(dtype), lanes)

@@ -1,26 +1,10 @@
-"""Conversions between element types, and between registers and memory."""
+"""Conversions between the types that registers hold."""
 
 import numpy as np
-from llvmlite import ir
 
-from fusetune_compiler.cpu.math.primitives import F32, I16, I32, register_type
+from fusetune_compiler.cpu.math.primitives import register_type
 from fusetune_compiler.cpu.math.value import Value, where
 from fusetune_compiler.ir.types import DType
-
-
-def widen_half(bits: Value, dtype: DType) -> Value:
-    if dtype is DType.BF16:
-        return (bits.cast("zext", I32) << 16).as_float()
-    return bits.cast("bitcast", ir.HalfType()).cast("fpext", F32)
-
-
-def narrow_half(x: Value, dtype: DType) -> Value:
-    """The bits of the nearest bf16 or f16, ties to even."""
-    if dtype is DType.F16:
-        return x.cast("fptrunc", ir.HalfType()).cast("bitcast", I16)
-    bits = x.bits().as_signed(False)
-    rounded = where(x.is_nan(), bits | 0x0040_0000, bits + 0x7FFF + ((bits >> 16) & 1))
-    return (rounded >> 16).cast("trunc", I16)
 
 
 def _saturate(x: Value, dtype: DType) -> Value:

@@ -30,12 +30,11 @@ def erf(x: Value) -> Value:
 
 @routine
 def erfc(x: Value) -> Value:
-    """exp(-a**2) / (1 + 2a) is within a third of erfc(a), and a polynomial supplies the difference."""
+    """exp(-a**2) / erfc(a) is nearly a straight line from 1, and a polynomial gives its slope."""
     if x.width == 64:
         return libm("erfc", x)
     a = abs(x).at_most(ERFC_LIMIT)
     square = a * a
     gaussian = exp_of_sum(-square, a.fma(-a, square))
-    q = a / (a + 2)
-    tail = gaussian.fma(q * polynomial(q, table("erfc", x)), gaussian) / a.fma(2, 1)
+    tail = gaussian / a.fma(polynomial(a / (a + 2), table("erfc_divisor", x)), 1)
     return where(x < 0, 2 - tail, tail)

@@ -9,7 +9,7 @@ def _safe_divisor(x: Value, y: Value) -> Value:
     """1 in place of a divisor that would trap. The smallest integer over -1 so comes out as itself."""
     traps = y.equals(0)
     if x.signed:
-        traps |= x.equals(-(2 ** (x.width - 1))) & y.equals(-1)
+        traps |= x.equals(-(1 << (x.width - 1))) & y.equals(-1)
     return where(traps, 1, y)
 
 

@@ -23,7 +23,7 @@ def _too_large_to_reduce(x: Value) -> Value:
 
 def _flip(x: Value, sign: Value) -> Value:
     """-x where the top bit of `sign` is set."""
-    return (x.bits() ^ (sign & -(2 ** (x.width - 1)))).as_float()
+    return (x.bits() ^ (sign & -(1 << (x.width - 1)))).as_float()
 
 
 def _sine(quadrant: Value, r: Value) -> Value:
