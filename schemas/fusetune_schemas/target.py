@@ -30,4 +30,4 @@ class Target(Schema):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def id(self) -> str:
-        return f"{self.platform}-{digest(self.model_dump_json(exclude={'id'}))[:12]}"
+        return f"{self.platform}-{digest(self.model_dump_json(include=set(Target.model_fields)))[:12]}"
