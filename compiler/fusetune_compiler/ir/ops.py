@@ -120,3 +120,31 @@ class Precision(Enum):
     DEFAULT = "DEFAULT"
     HIGH = "HIGH"
     HIGHEST = "HIGHEST"
+
+
+INTEGER_ATTRIBUTES: dict[Op, tuple[str, ...]] = {
+    Op.BITCAST: ("operand_layout", "result_layout"),
+    Op.BROADCAST: ("broadcast_dimensions",),
+    Op.CONCATENATE: ("dimension",),
+    Op.DOT: (
+        *("lhs_batching_dimensions", "rhs_batching_dimensions"),
+        *("lhs_contracting_dimensions", "rhs_contracting_dimensions"),
+    ),
+    Op.DYNAMIC_SLICE: ("slice_sizes",),
+    Op.GATHER: (
+        *("offset_dims", "collapsed_slice_dims", "operand_batching_dims", "start_indices_batching_dims"),
+        *("start_index_map", "index_vector_dim", "slice_sizes"),
+    ),
+    Op.GET: ("index",),
+    Op.IOTA: ("iota_dimension",),
+    Op.PAD: ("edge_padding_low", "edge_padding_high", "interior_padding"),
+    Op.REDUCE: ("dimensions",),
+    Op.REDUCE_WINDOW: (
+        *("window_dimensions", "window_strides", "base_dilations", "window_dilations"),
+        *("padding_low", "padding_high"),
+    ),
+    Op.REVERSE: ("dimensions",),
+    Op.SLICE: ("start_indices", "limit_indices", "strides"),
+    Op.TRANSPOSE: ("permutation",),
+}
+"""The attributes that are an int or a tuple of them. Unless an op is spelt specially, MLIR has the same."""

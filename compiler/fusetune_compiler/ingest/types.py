@@ -1,0 +1,72 @@
+"""MLIR's types and constants, as ours."""
+
+import re
+from typing import Any
+
+import numpy as np
+from jax.extend.mlir import ir
+from numpy.typing import NDArray
+
+from fusetune_compiler.ingest import guards
+from fusetune_compiler.ir.types import DType, TensorType
+from fusetune_schemas.errors import ErrorCode, Refusal
+
+TOKEN = TensorType(DType.PRED)
+"""Every op that gives a token a meaning is refused, so any value can stand in for one."""
+
+_BY_MLIR = {dtype.mlir: dtype for dtype in DType}
+_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+
+
+def leaves(mlir: Any) -> tuple[TensorType, ...]:
+    """The tensors in a type, with tuples flattened."""
+    if isinstance(mlir, ir.TupleType):
+        return tuple(leaf for index in range(mlir.num_types) for leaf in leaves(mlir.get_type(index)))
+    if str(mlir).endswith("hlo.token"):
+        return (TOKEN,)
+    if not isinstance(mlir, ir.RankedTensorType | ir.UnrankedTensorType):
+        raise _unsupported(mlir)
+    if not mlir.has_static_shape:
+        raise guards.dynamic(str(mlir))
+    if str(mlir.element_type) not in _BY_MLIR:
+        raise _unsupported(mlir.element_type)
+    return (TensorType(_BY_MLIR[str(mlir.element_type)], tuple(mlir.shape)),)
+
+
+def dtype_of_numpy(dtype: np.dtype[Any]) -> DType:
+    if dtype not in _BY_NUMPY:
+        raise _unsupported(dtype)
+    return _BY_NUMPY[dtype]
+
+
+def elements(attribute: Any, dtype: DType) -> NDArray[Any]:
+    """A constant's elements in row-major order, or just one if MLIR knows that they are all the same."""
+    if not isinstance(attribute, ir.DenseElementsAttr):
+        raise Refusal(
+            ErrorCode.ELIDED_CONSTANT,
+            f"The constant {attribute!s:.80} does not hold its values. Print the module without eliding"
+            " large constants, or submit it as bytecode.",
+        )
+    if dtype.numpy.kind in "iuf" and dtype.numpy.isbuiltin == 1:
+        array = np.asarray(attribute, dtype.numpy)
+        return array.flat[:1] if attribute.is_splat else array.ravel()
+    # The bindings lend no buffer of the other types. MLIR prints them as raw bytes, or one by one if few.
+    body = str(attribute).removeprefix("dense<").partition(">")[0]
+    if body.startswith('"0x'):
+        raw = np.frombuffer(bytes.fromhex(body[3:-1]), np.uint8)
+        size = int(np.prod(attribute.type.shape))
+        if dtype is DType.PRED:  # Older MLIR packs these eight to a byte.
+            return (raw if raw.size == size else np.unpackbits(raw, count=size, bitorder="little")) != 0
+        return raw.view(dtype.numpy)
+    part = np.finfo(dtype.numpy).dtype if dtype.numpy.kind == "c" else dtype.numpy
+    return np.array([_number(word, part) for word in re.findall(r"[\w.+-]+", body)], part).view(dtype.numpy)
+
+
+def _number(word: str, dtype: np.dtype[Any]) -> Any:
+    if word.startswith("0x"):
+        return np.array(int(word, 16), f"u{dtype.itemsize}").view(dtype)[()]
+    return word == "true" if word.isalpha() else dtype.type(float(word) if "." in word else int(word))
+
+
+def _unsupported(what: object) -> Refusal:
+    return Refusal(ErrorCode.INVALID_MODULE, f"The type {what!s:.80} is not supported.")

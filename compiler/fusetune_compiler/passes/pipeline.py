@@ -1,0 +1,34 @@
+"""The passes, in order."""
+
+from dataclasses import replace
+
+from fusetune_compiler.backend import Machine
+from fusetune_compiler.ir.graph import Module
+from fusetune_compiler.passes.base import Pass
+from fusetune_compiler.passes.cse import cse
+from fusetune_compiler.passes.dot_fusion import dot_fusion
+from fusetune_compiler.passes.horizontal_fusion import horizontal_fusion
+from fusetune_compiler.passes.multi_output_fusion import multi_output_fusion
+from fusetune_compiler.passes.priority_fusion import priority_fusion
+from fusetune_compiler.passes.rename import rename
+from fusetune_schemas.config import Decision
+
+PASSES: tuple[Pass, ...] = (
+    cse,
+    dot_fusion,
+    priority_fusion,
+    multi_output_fusion,
+    horizontal_fusion,
+    rename,
+)
+
+
+def optimise(module: Module, machine: Machine) -> tuple[Module, tuple[Decision, ...]]:
+    """The module cut into fusions, and every merge that was accepted or refused on the way."""
+    graph = module.graph
+    decisions: list[Decision] = []
+    for run in PASSES:
+        result = run(graph, machine)
+        graph = result.graph
+        decisions += result.decisions
+    return replace(module, graph=graph), tuple(decisions)
