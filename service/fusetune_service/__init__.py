@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""The HTTP API. It stores modules and hands out results, and never parses either."""

@@ -1,0 +1,29 @@
+"""The command line: a file for each command or group, and a line for it here.
+
+A command imports what it needs inside its function, so that `--help` and the light commands stay quick.
+"""
+
+import typer
+
+from fusetune.cli import cache, migrate, serve, token, tune, worker
+from fusetune.cli.failures import explained
+
+app = typer.Typer(
+    name="fusetune",
+    help="Make XLA modules faster: fuse, tune, verify and cache their kernels.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(tune.tune)
+app.command()(serve.serve)
+app.command()(worker.worker)
+app.command()(migrate.migrate)
+app.add_typer(token.app)
+app.add_typer(cache.app)
+
+
+def main() -> None:
+    with explained():
+        app()

@@ -1,0 +1,63 @@
+"""Failures that are the user's to fix end in one line and an exit code, not a traceback."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    REFUSED = 1
+    """The module or the request is at fault."""
+    USAGE = 2
+    UNAVAILABLE = 3
+    """The server, the database or the machine is at fault, and trying again may help."""
+
+
+class Failure(Exception):
+    def __init__(self, code: Exit, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not (failure := classify(error)):
+            raise
+        print(f"error: {failure}", file=sys.stderr)
+        sys.exit(failure.code)
+
+
+def classify(error: Exception) -> Failure | None:
+    """None for a fault of fusetune's own."""
+    import pydantic
+    import sqlalchemy as sa
+
+    from fusetune_schemas.errors import Refusal
+    from fusetune_schemas.problems import ProblemCode, Rejection
+
+    match error:
+        case Failure():
+            return error
+        case Refusal():
+            return Failure(Exit.REFUSED, f"{error.message} [{error.code}]")
+        case Rejection(code=ProblemCode.INVALID_REQUEST):
+            return Failure(Exit.USAGE, error.message)
+        case Rejection(code=ProblemCode.UNAVAILABLE | ProblemCode.QUEUE_FULL | ProblemCode.INTERNAL):
+            return Failure(Exit.UNAVAILABLE, error.message)
+        case Rejection():
+            return Failure(Exit.REFUSED, error.message)
+        case pydantic.ValidationError():
+            is_setting = error.title == "Settings"
+            names = [".".join(map(str, fault["loc"])) for fault in error.errors()]
+            names = [f"FUSETUNE_{name.upper()}" if is_setting else name for name in names]
+            faults = (f"{name}: {fault['msg']}" for name, fault in zip(names, error.errors(), strict=True))
+            return Failure(Exit.USAGE, "; ".join(faults))
+        case sa.exc.OperationalError():
+            return Failure(Exit.UNAVAILABLE, f"The database is unavailable: {error.orig}")
+        case OSError():
+            return Failure(Exit.UNAVAILABLE, str(error))
+    return None

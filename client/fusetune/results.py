@@ -1,0 +1,39 @@
+"""What tuning gives, whether it ran here or on a server."""
+
+import os
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fusetune_schemas.config import TunedConfig
+
+OnProgress = Callable[[float, str], None]
+"""Called with the share done, from 0 to 1, and what is going on."""
+
+
+def ignore_progress(progress: float, stage: str) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class TuneResult:
+    config: TunedConfig
+    archive: bytes = field(repr=False)
+    """The `.tuned` file."""
+    cached: bool
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the `.tuned` file whole or not at all, so that a build never finds half of one."""
+        path = Path(path)
+        if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
+            path.write_bytes(self.archive)
+            return
+        path = path.resolve()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            partial.write_bytes(self.archive)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
