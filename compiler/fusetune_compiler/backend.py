@@ -20,6 +20,7 @@ class Machine:
     launch_seconds: float
     max_buffers: int
     """The most operands and results that one fusion may have."""
+    fuses_dots: bool = True
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """The processor that this process runs on, and instruction sets in general."""
 
+import os
+import sys
 from dataclasses import dataclass
 from functools import cache
 
@@ -49,3 +51,8 @@ def features() -> frozenset[str]:
 
 def isa() -> Isa:
     return Isa(triple(), features())
+
+
+def threads() -> int:
+    """The processors that this process may run on, by which XLA sizes its thread pool."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,0 +1,39 @@
+"""The choices that the search makes for a CPU kernel."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+class Packing(IntEnum):
+    """Which operands of a dot are copied into the order in which its inner loop reads them. An operand with
+    producers is packed whatever this says, if it is read more than once."""
+
+    NONE = 0
+    VECTORS = 1
+    BOTH = 2
+
+
+@dataclass(frozen=True)
+class Schedule:
+    workers: int
+    grain: int
+    """Programs for each worker."""
+    lane: int = 0
+    """The axis that vectors run along, by its rank in the cost model's order."""
+    vectors: int = 4
+    """Registers in a tile, along the lane axis."""
+    rows: int = 1
+    """The tile along the next axis out; in a dot, along the contracted axis."""
+    swap: int = 0
+    """Whether the two innermost parallel loops change places."""
+    keep: int = 12
+    """The least cost of a value that is kept for a later loop, rather than computed again."""
+    packing: int = Packing.VECTORS
+    cache: int = 512
+    """Kibibytes that one local buffer should fit in."""
+    column: int = 256
+    """The most rows that one program reduces."""
+    depth: int = 4096
+    """The most products that one program adds up."""
+    prefetch: int = 0
+    streaming: int = 0

@@ -1,0 +1,167 @@
+"""Moves one register to or from memory, by the cheapest instructions that its offsets allow."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from fusetune_compiler.cpu.flow import POINTER, VOID, offset
+from fusetune_compiler.cpu.indices import Indices, Lanes, vector_of
+from fusetune_compiler.cpu.math.primitives import (
+    I1,
+    I32,
+    I64,
+    intrinsic,
+    literal,
+    memory_type,
+    shuffle,
+    splat,
+)
+from fusetune_compiler.indexing.expr import Expr
+from fusetune_compiler.indexing.maps import Constraint
+from fusetune_compiler.tiles.terms import Buffer, Memory
+
+WINDOW = 4
+"""Lanes that lie within this many registers of each other are moved as a whole and shuffled."""
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a register's elements are. Values here are of the buffer's `memory_type`."""
+
+    indices: Indices
+    buffer: Buffer
+    base: ir.Value
+    offset: Expr
+    lanes: Lanes | None
+
+    @property
+    def _builder(self) -> ir.IRBuilder:
+        return self.indices.builder
+
+    @property
+    def _element(self) -> ir.Type:
+        return memory_type(self.buffer.type.dtype)
+
+    @property
+    def _guarded(self) -> bool:
+        # A local offset subtracts the start of the program's block, which bounds cannot see through.
+        return self.buffer.memory is not Memory.LOCAL and not self._inside(self.offset).always
+
+    def _inside(self, position: Expr) -> Constraint:
+        return Constraint(position, 0, self.buffer.type.size - 1)
+
+    def _pointer(self, position: Expr) -> ir.Value:
+        moving = offset(
+            self._builder, self.base, self.indices.scalar(position - position.constant), self._element
+        )
+        return offset(self._builder, moving, position.constant, self._element)
+
+    def load(self) -> ir.Value:
+        builder, lanes = self._builder, self.lanes
+        if lanes is None or lanes.variable not in self.offset.variables:
+            value = self._load_scalar()
+            return splat(builder, value, lanes.width) if lanes else value
+        if (window := self._window(lanes)) is None:
+            vector = ir.VectorType(self._element, lanes.width)
+            arguments = [self._pointers(lanes), self._lane_mask(lanes), vector(None)]
+            return intrinsic(
+                builder, f"llvm.masked.gather.{_mangled(vector)}.v{lanes.width}p0", vector, arguments
+            )
+        start, places, size = window
+        vector = ir.VectorType(self._element, size)
+        if (mask := self._window_mask(start, range(max(places) + 1), size)) is None:
+            value = builder.load(self._pointer(start), typ=vector, align=self.buffer.type.dtype.bytes)
+        else:
+            arguments = [self._pointer(start), mask, vector(None)]
+            value = intrinsic(builder, f"llvm.masked.load.{_mangled(vector)}.p0", vector, arguments)
+        if places == list(range(lanes.active)):
+            return value
+        return shuffle(builder, value, value, places + [0] * (lanes.width - lanes.active))
+
+    def store(self, value: ir.Value, *, streaming: bool = False) -> None:
+        """`streaming` bypasses the caches where a whole aligned register is written."""
+        builder, lanes, alignment = self._builder, self.lanes, self.buffer.type.dtype.bytes
+        if lanes is None or lanes.active == 1:
+            value = builder.extract_element(value, I32(0)) if lanes else value
+            builder.store(value, self._pointer(self.offset), align=alignment)
+            return
+        if (window := self._window(lanes)) is None:
+            name = f"llvm.masked.scatter.{_mangled(value.type)}.v{lanes.width}p0"
+            intrinsic(builder, name, VOID, [value, self._pointers(lanes), self._lane_mask(lanes)])
+            return
+        start, places, size = window
+        if places != list(range(lanes.active)):
+            sources = {place: lane for lane, place in enumerate(places)}
+            value = shuffle(builder, value, value, (sources.get(place, 0) for place in range(size)))
+        if (mask := self._window_mask(start, places, size)) is not None:
+            name = f"llvm.masked.store.{_mangled(value.type)}.p0"
+            intrinsic(builder, name, VOID, [value, self._pointer(start), mask])
+        elif streaming and not (start % size).high:
+            instruction = builder.store(value, self._pointer(start), align=min(64, size * alignment))
+            instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+        else:
+            builder.store(value, self._pointer(start), align=alignment)
+
+    def prefetch(self, *, write: bool = False, level: int = 1) -> None:
+        """Prefetching never faults, so the offset may be anything."""
+        arguments = [self._pointer(self.offset), I32(write), I32(4 - level), I32(1)]
+        intrinsic(self._builder, "llvm.prefetch.p0", VOID, arguments)
+
+    def _load_scalar(self) -> ir.Value:
+        if self._guarded:
+            inside = self.indices.holds(self._inside(self.offset), None)
+            position = self._builder.select(inside, self.indices.scalar(self.offset), I64(0))
+            pointer = offset(self._builder, self.base, position, self._element)
+        else:
+            pointer = self._pointer(self.offset)
+        return self._builder.load(pointer, typ=self._element, align=self.buffer.type.dtype.bytes)
+
+    def _window(self, lanes: Lanes) -> tuple[Expr, list[int], int] | None:
+        """A short run of memory that holds all lanes: its start, each lane's place in it, and its length."""
+        shared, own = lanes.split(self.offset)
+        pattern = lanes.pattern(own)
+        if pattern is None or (span := max(pattern) - min(pattern)) >= WINDOW * lanes.width:
+            return None
+        first = min(pattern)
+        return shared + first, [place - first for place in pattern], (span // lanes.width + 1) * lanes.width
+
+    def _window_mask(self, start: Expr, places: Sequence[int], size: int) -> ir.Value | None:
+        mask = vector_of(I1, [place in places for place in range(size)])
+        if self._guarded:
+            every = Lanes(size, size)
+            return self._builder.and_(mask, self._in_bounds(start + every.variable.expr, every))
+        return mask if len(places) < size else None
+
+    def _lane_mask(self, lanes: Lanes) -> ir.Value:
+        mask = vector_of(I1, [lane < lanes.active for lane in range(lanes.width)])
+        return self._builder.and_(mask, self._in_bounds(self.offset, lanes)) if self._guarded else mask
+
+    def _in_bounds(self, position: Expr, lanes: Lanes) -> ir.Value:
+        inside = self._inside(position)
+        return literal(0, I1, lanes.width) if inside.never else self.indices.holds(inside, lanes)
+
+    def _pointers(self, lanes: Lanes) -> ir.Value:
+        shared, own = lanes.split(self.offset)
+        pointers = offset(
+            self._builder, self._pointer(shared), self.indices.vector(own, lanes), self._element
+        )
+        pointers.type = ir.VectorType(POINTER, lanes.width)  # llvmlite knows only scalar addresses.
+        return pointers
+
+
+def _mangled(vector: ir.VectorType) -> str:
+    return f"v{vector.count}{vector.element.intrinsic_name}"
+
+
+def transposed(builder: ir.IRBuilder, rows: Sequence[ir.Value]) -> list[ir.Value]:
+    """The columns of a square of registers whose first rows are `rows`: as many perfect shuffles as the
+    width has bits."""
+    width = rows[0].type.count
+    blank = rows[0].type(ir.Undefined)
+    square = [*rows, *[blank] * (width - len(rows))]
+    halves = [[start + lane // 2 + lane % 2 * width for lane in range(width)] for start in (0, width // 2)]
+    for _ in range(width.bit_length() - 1):
+        pairs = zip(square[: width // 2], square[width // 2 :], strict=True)
+        square = [blank if a is blank else shuffle(builder, a, b, half) for a, b in pairs for half in halves]
+    return square

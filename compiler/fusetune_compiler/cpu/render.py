@@ -1,0 +1,200 @@
+"""Renders a routine of a tile program as an LLVM function."""
+
+import itertools
+from collections import ChainMap, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from fusetune_compiler.cpu import flow
+from fusetune_compiler.cpu.accumulators import Accumulator, Combiner, Values
+from fusetune_compiler.cpu.frames import Context, Frame, Place, Span
+from fusetune_compiler.cpu.host import Isa
+from fusetune_compiler.cpu.indices import Indices
+from fusetune_compiler.cpu.math import Arithmetic
+from fusetune_compiler.cpu.math.primitives import I64, intrinsic
+from fusetune_compiler.cpu.prefetch import prefetch
+from fusetune_compiler.cpu.segments import Segment, segments
+from fusetune_compiler.indexing.expr import ZERO, Variable, unflatten
+from fusetune_compiler.tiles.program import (
+    Accumulate,
+    Close,
+    Grid,
+    Let,
+    Loop,
+    Open,
+    Routine,
+    Statement,
+    Sweep,
+)
+from fusetune_compiler.tiles.terms import Axis, Buffer, Load, Memory, Reduction, Result, Store
+
+CACHE_LINE = 64
+_CHAINS = 4
+"""Independent accumulators that hide the latency of an addition."""
+_COPIES = 12
+"""Beyond this many copies of a body, loops are no longer cut at the edges of conditions."""
+
+
+@dataclass(frozen=True)
+class Hints:
+    """Choices that change how memory is touched, and never what is computed."""
+
+    prefetch: int = 0
+    streaming: bool = False
+
+
+def local_layout(routine: Routine) -> tuple[dict[Buffer, int], int]:
+    """Where each local buffer starts, and the bytes that all of them take."""
+    sizes = (-(-buffer.type.bytes // CACHE_LINE) * CACHE_LINE for buffer in routine.locals)
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    return dict(zip(routine.locals, starts, strict=True)), total
+
+
+def render(module: ir.Module, name: str, routine: Routine, isa: Isa, hints: Hints) -> ir.Function:
+    """A function of the program's number, its local memory, and the routine's buffers."""
+    shared = {
+        each.buffer.number: each.buffer for each in routine.accesses if each.buffer.memory is not Memory.LOCAL
+    }
+    builder = flow.define(module, name, [I64, *[flow.POINTER] * (max(shared) + 2)])
+    function = builder.function
+    function.attributes.add("noinline")
+    program, local, *arguments = function.args
+    pointers = {buffer: arguments[number] for number, buffer in shared.items()}
+    pointers |= {
+        buffer: flow.offset(builder, local, start) for buffer, start in local_layout(routine)[0].items()
+    }
+
+    counter = Variable("program", routine.grid.programs)
+    indices = Indices(builder, ChainMap({counter: program}))
+    numbers = [block.index for block in routine.grid.blocks]
+    for number, expr in zip(numbers, unflatten(counter.expr, [each.extent for each in numbers]), strict=True):
+        indices.known[number] = indices.scalar(expr)
+
+    arithmetic = Arithmetic(builder, isa)
+    for sweep in routine.sweeps:
+        context = Context(builder, arithmetic, pointers, sweep.tiling, sweep.tiling.width)
+        _SweepWriter(context, routine.grid, hints).write(sweep, indices)
+    if hints.streaming:
+        builder.fence("seq_cst")  # Streaming stores are not ordered with the flag that announces them.
+    builder.ret_void()
+    return function
+
+
+class _SweepWriter:
+    def __init__(self, context: Context, grid: Grid, hints: Hints) -> None:
+        self._context = context
+        self._builder = context.builder
+        self._grid = grid
+        self._hints = hints
+        self._accumulators: dict[Reduction, list[tuple[Place, list[Accumulator]]]] = {}
+        self._copies = 1
+        self._loops: list[Loop] = []
+
+    def write(self, sweep: Sweep, indices: Indices) -> None:
+        whole = [axis for axis, size in sweep.tiling.tile.items() if size >= self._grid.span(axis)]
+        body = sweep.body
+        # A tile that is the program's block runs as a loop of one trip, since the last block may be shorter.
+        for axis in reversed([axis for axis in whole if self._grid.block(axis)]):
+            body = (Loop(axis, body),)
+        spans = {axis: Span(ZERO, axis.extent) for axis in whole if not self._grid.block(axis)}
+        self._body(Frame(self._context, indices, spans), body)
+
+    def _body(self, frame: Frame, body: Sequence[Statement]) -> None:
+        for statement in body:
+            match statement:
+                case Let(term, definition):
+                    frame.definitions[term] = definition
+                case Store():
+                    self._store(frame, statement)
+                case Open(reduction):
+                    self._open(frame, reduction)
+                case Accumulate(reduction):
+                    self._accumulate(frame, reduction)
+                case Close(reduction):
+                    self._close(frame, reduction)
+                case Loop():
+                    self._loop(frame, statement)
+
+    def _loop(self, frame: Frame, loop: Loop) -> None:
+        axis, tile = loop.axis, self._context.tiling.tile[loop.axis]
+        pieces = segments(axis, tile, loop.body, specialise=self._copies < _COPIES)
+        self._copies *= len(pieces)
+        self._loops.append(loop)
+        for segment in pieces:
+            start, stop = self._bounds(frame, axis, segment)
+            frame.paused_at = self._builder.block
+            with flow.counted(self._builder, start, stop) as value:
+                counter = Variable(f"{axis}_tile", segment.count)
+                spans = {**frame.spans, axis: Span((counter.expr + segment.first) * tile, segment.length)}
+                inner = Frame(self._context, frame.indices.nested(counter, value), spans, frame)
+                if self._hints.prefetch:
+                    prefetch(inner, self._loops, self._grid, self._hints.prefetch)
+                self._body(inner, loop.body)
+        self._loops.pop()
+        self._copies //= len(pieces)
+
+    def _bounds(self, frame: Frame, axis: Axis, segment: Segment) -> tuple[ir.Value, ir.Value]:
+        """The tiles of `segment` that lie in this program's block, counted from the segment's first."""
+        if (block := self._grid.block(axis)) is None:
+            return I64(0), I64(segment.count)
+        tiles = block.size // self._context.tiling.tile[axis]
+        first = block.index.expr * tiles - segment.first
+        start, stop = frame.indices.scalar(first), frame.indices.scalar(first + tiles)
+        if first.low < 0:
+            start = intrinsic(self._builder, "llvm.smax.i64", I64, [start, I64(0)])
+        if first.high + tiles > segment.count:
+            stop = intrinsic(self._builder, "llvm.smin.i64", I64, [stop, I64(segment.count)])
+        return start, stop
+
+    def _store(self, frame: Frame, store: Store) -> None:
+        final = store.buffer.memory is Memory.OUTPUT
+        # The output may share an input's buffer, so loads that come first in the text cannot wait.
+        for term, definition in list(frame.definitions.items()) if final else ():
+            if isinstance(definition, Load) and definition.buffer.memory is Memory.INPUT:
+                if definition.offset is store.offset:
+                    for place in frame.places(term.axes):
+                        frame.value(term, place)
+        frame.store(store, streaming=final and self._hints.streaming)
+
+    def _combiner(self, reduction: Reduction) -> Combiner:
+        context = self._context
+        vector = context.tiling.lane in (*reduction.axes, *reduction.bound)
+        return Combiner(
+            self._builder, context.arithmetic, reduction.reducer, context.width if vector else None
+        )
+
+    def _open(self, frame: Frame, reduction: Reduction) -> None:
+        tiling, places = self._context.tiling, list(frame.places(reduction.axes))
+        vectors = -(-tiling.tile[tiling.lane] // tiling.width) if tiling.lane in reduction.bound else 1
+        chains = range(max(1, min(vectors, _CHAINS // len(places))))
+        combiner = self._combiner(reduction)
+        self._accumulators[reduction] = [(place, [Accumulator(combiner) for _ in chains]) for place in places]
+
+    def _accumulate(self, frame: Frame, reduction: Reduction) -> None:
+        combiner, lane = self._combiner(reduction), self._context.tiling.lane
+        batches: dict[Accumulator, list[Values]] = defaultdict(list)
+        for step in frame.places(reduction.bound):
+            for free, chains in self._accumulators[reduction]:
+                place = {**free, **step}
+                values = tuple(
+                    frame.value(each, place, vector=bool(combiner.width)) for each in reduction.values
+                )
+                accumulator = chains[0]
+                if lane and lane in step:
+                    values = combiner.masked(values, frame.lanes(lane, place))
+                    accumulator = chains[step[lane] // self._context.width % len(chains)]
+                # A product goes straight in, as one fused multiply-add. Sums are more exact as trees.
+                accumulator.add(values) if reduction.factors else batches[accumulator].append(values)
+        for accumulator, batch in batches.items():
+            accumulator.add(combiner.tree(batch))
+
+    def _close(self, frame: Frame, reduction: Reduction) -> None:
+        combiner = self._combiner(reduction)
+        for place, chains in self._accumulators.pop(reduction):
+            values = combiner.tree([accumulator.get() for accumulator in chains])
+            if self._context.tiling.lane in reduction.bound:
+                values = combiner.across_lanes(values)
+            for position, value in enumerate(values):
+                frame.define(Result(reduction, position), place, value)

@@ -1,0 +1,83 @@
+"""Schedules a nest for the CPU: cache blocks for the programs, and the sweeps that each one makes."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from fusetune_compiler.backend import Unsupported
+from fusetune_compiler.cpu import tiling as tilings
+from fusetune_compiler.cpu.host import Isa
+from fusetune_compiler.cpu.keeping import keep
+from fusetune_compiler.cpu.knobs import Schedule
+from fusetune_compiler.cpu.staging import Locals, sweep_groups, worth_staging
+from fusetune_compiler.tiles.lower import sweep
+from fusetune_compiler.tiles.nests import Nest
+from fusetune_compiler.tiles.program import Grid, Routine, Sweep, Tiling
+from fusetune_compiler.tiles.terms import Access, Axis, Block, Load, Store, Term, points, rewrite
+
+LEAST_WORK = 1 << 15
+"""Per program, in element operations: below this, claiming a program costs more than it balances."""
+_SHORT_RUN = 1024
+"""Bytes of a contiguous run at which memory is half as fast as on a long one."""
+_LARGEST_LOCAL = 64 << 20
+
+
+def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Routine:
+    fixed = (nest.split,) if nest.split else ()
+    tiling = tilings.choose(nest.stores, Grid(fixed), isa, schedule, schedule.lane)
+    sizes = {axis: axis.extent for axis in tiling.tile if axis in nest.rows and not Grid(fixed).block(axis)}
+
+    def grid() -> Grid:
+        blocks = [*fixed, *(Block(axis, size) for axis, size in sizes.items() if size < axis.extent)]
+        return Grid(tuple(sorted(blocks, key=lambda block: list(tiling.tile).index(block.axis))))
+
+    def halved(axis: Axis) -> dict[Axis, int]:
+        return sizes | {axis: math.ceil(sizes[axis] / 2 / tiling.tile[axis]) * tiling.tile[axis]}
+
+    def finer(axes: Sequence[Axis]) -> dict[Axis, int] | None:
+        options = [halved(axis) for axis in axes if axis in sizes and sizes[axis] > tiling.tile[axis]]
+        return min(options, key=lambda option: _traffic(nest, option), default=None)
+
+    wanted = min(schedule.workers * schedule.grain * share, nest.work / LEAST_WORK)
+    while grid().programs < wanted and (option := finer(list(sizes))):
+        sizes = option
+    while True:
+        routine = Routine(grid(), tuple(_sweeps(nest.stores, tiling, grid(), Locals(grid()), isa, schedule)))
+        stores = (
+            each for each in routine.accesses if isinstance(each, Store) and each.buffer in routine.locals
+        )
+        large = [store for store in stores if store.buffer.type.bytes > schedule.cache * 1100]
+        if (option := finer([axis for axis in sizes if any(axis in store.axes for store in large)])) is None:
+            break
+        sizes = option
+    if any(buffer.type.bytes > _LARGEST_LOCAL for buffer in routine.locals):
+        raise Unsupported("a program would need too much local memory")
+    return routine
+
+
+def _traffic(nest: Nest, sizes: Mapping[Axis, int]) -> float:
+    """Bytes moved: a block that does not divide an access repeats it, and one that cuts its runs slows it."""
+    total = 0.0
+    for access in (term for term in nest.terms if isinstance(term, Access)):
+        repeats = math.prod(
+            -(-axis.extent // size) for axis, size in sizes.items() if axis not in access.axes
+        )
+        minor = access.contiguous
+        run = (sizes.get(minor, minor.extent) if minor else 1) * access.dtype.bytes
+        total += points(access.axes) * access.dtype.bytes * repeats * (1 + _SHORT_RUN / max(run, 64))
+    return total
+
+
+def _sweeps(
+    stores: Sequence[Store], tiling: Tiling, grid: Grid, buffers: Locals, isa: Isa, schedule: Schedule
+) -> list[Sweep]:
+    own = sweep(stores, grid, tiling)
+    staged = [buffers.hold(term, tiling) for term in worth_staging(own, stores, grid, schedule)]
+    if not staged:
+        return [keep(own, schedule.keep, buffers)]
+    earlier = [
+        each
+        for group in sweep_groups(staged)
+        for each in _sweeps(group, tilings.choose(group, grid, isa, schedule), grid, buffers, isa, schedule)
+    ]
+    loads: dict[Term, Term] = {store.value: Load(store.buffer, store.offset) for store in staged}
+    return [*earlier, keep(sweep(rewrite(stores, replacements=loads), grid, tiling), schedule.keep, buffers)]

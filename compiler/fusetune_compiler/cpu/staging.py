@@ -1,0 +1,120 @@
+"""Moves values into local buffers, filled by sweeps of their own.
+
+One rule serves three needs. A value that loops would compute over and over is staged: that packs a dot's
+operands with their producers, holds attention's probabilities for a few rows, and holds the row statistics
+that a column reduction needs.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from fusetune_compiler.cpu.knobs import Packing, Schedule
+from fusetune_compiler.cpu.render import CACHE_LINE
+from fusetune_compiler.cpu.tiling import unit_cost
+from fusetune_compiler.indexing.expr import Expr, flatten
+from fusetune_compiler.ir.graph import postorder
+from fusetune_compiler.ir.types import TensorType
+from fusetune_compiler.tiles.nests import streamed_axis
+from fusetune_compiler.tiles.program import Grid, Let, Open, Sweep, Tiling, statements
+from fusetune_compiler.tiles.terms import (
+    Axis,
+    Buffer,
+    Load,
+    Memory,
+    Reduction,
+    Result,
+    Store,
+    Term,
+    find,
+    walk,
+)
+
+_WORTH_STAGING = 6
+"""The least cost of a value that is loaded sooner than computed."""
+_WORTH_PACKING = 3
+"""The fewest reads of a plain operand that pay for a copy."""
+
+
+class Locals:
+    """Hands out one routine's local buffers."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._numbers = itertools.count()
+
+    def hold(self, term: Term, tiling: Tiling, momentary: frozenset[Axis] = frozenset()) -> Store:
+        """A store of `term`, laid out so that loops with this tiling read it in order. The tiles are
+        dimensions of the buffer's shape. Along `momentary` axes it holds only the current tile."""
+        axes = [axis for axis in tiling.tile if axis in term.axes]
+        dtype = term.dtype.computed_as
+        spanned = [axis for axis in axes if axis not in momentary]
+        index: list[tuple[Expr, int]]
+        if tiling.lane not in axes and axes == spanned and axes and streamed_axis([term]) is axes[-1]:
+            index = [(self._position(axis), self._grid.span(axis)) for axis in axes]
+            # Rows are read side by side, and a spare cache line keeps them out of each other's cache sets.
+            index[-1] = index[-1][0], index[-1][1] + CACHE_LINE // dtype.bytes
+        else:
+            tile = tiling.tile
+            index = [
+                (self._position(axis) // tile[axis], -(-self._grid.span(axis) // tile[axis]))
+                for axis in spanned
+            ]
+            inner = sorted(reversed(axes), key=lambda axis: axis is tiling.lane)
+            index += [(axis.expr % tile[axis], tile[axis]) for axis in inner]
+        positions, shape = [expr for expr, _ in index], [extent for _, extent in index]
+        buffer = Buffer(
+            Memory.LOCAL, next(self._numbers), TensorType(dtype, tuple(n for n in shape if n > 1))
+        )
+        return Store(buffer, flatten(positions, shape), term)
+
+    def _position(self, axis: Axis) -> Expr:
+        block = self._grid.block(axis)
+        return axis.expr - block.index.expr * block.size if block else axis.expr
+
+
+def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: Schedule) -> list[Term]:
+    """The outermost terms that `sweep` should load rather than compute."""
+    lane = sweep.tiling.lane
+    repeats: dict[Term, int] = {}
+    for statement, loops in statements(sweep.body):
+        if isinstance(statement, Let | Open):
+            term = statement.term if isinstance(statement, Let) else statement.reduction
+            needless = (loop.axis for loop in loops if loop.axis not in term.axes)
+            trips = math.prod(-(-grid.span(axis) // sweep.tiling.tile[axis]) for axis in needless)
+            repeats[term] = max(trips, repeats.get(term, 1))
+    factors = {factor for dot in find(Reduction, stores) for factor in dot.factors}
+
+    def wanted(term: Term) -> bool:
+        if (
+            isinstance(term, Store | Reduction)
+            or not term.axes
+            or any(axis not in sweep.tiling.tile for axis in term.axes)
+        ):
+            return False
+        count = repeats.get(term.reduction if isinstance(term, Result) else term, 1)
+        if term in factors and not isinstance(term, Load):
+            return count > 1 or lane not in term.axes
+        if term in factors and schedule.packing >= (Packing.VECTORS if lane in term.axes else Packing.BOTH):
+            return count >= _WORTH_PACKING or (count > 1 and unit_cost(term, lane) > 1)
+        return count > 1 and sum(_costs(term, lane)) >= _WORTH_STAGING
+
+    return [
+        term for term in postorder(stores, lambda term: () if wanted(term) else term.children) if wanted(term)
+    ]
+
+
+def _costs(term: Term, lane: Axis | None) -> Iterator[int]:
+    """Of the terms that are computed as often as `term` is."""
+    for each in postorder([term], lambda each: [child for child in each.children if child.axes == term.axes]):
+        yield _WORTH_STAGING if isinstance(each, Reduction) else unit_cost(each, lane)
+
+
+def sweep_groups(stores: Sequence[Store]) -> list[list[Store]]:
+    """Stores that need the same reduction go into one sweep."""
+    groups: list[list[Store]] = []
+    for store in stores:
+        own = set(find(Reduction, [store]))
+        related = [group for group in groups if not own.isdisjoint(walk(group))]
+        groups = [*(group for group in groups if group not in related), [*itertools.chain(*related), store]]
+    return groups

@@ -1,0 +1,167 @@
+"""Chooses a sweep's lane axis, register tile and loop order."""
+
+from collections.abc import Sequence
+
+from fusetune_compiler.cpu.frames import LEAST_TRANSPOSED
+from fusetune_compiler.cpu.host import Isa
+from fusetune_compiler.cpu.knobs import Schedule
+from fusetune_compiler.cpu.memory import WINDOW
+from fusetune_compiler.indexing.expr import Remainder
+from fusetune_compiler.tiles.nests import ordered_axes
+from fusetune_compiler.tiles.program import Grid, Tiling
+from fusetune_compiler.tiles.terms import (
+    Access,
+    Apply,
+    Axis,
+    Index,
+    Reduction,
+    Store,
+    Term,
+    find,
+    points,
+    walk,
+)
+
+_TRANSPOSE, _GATHER, _FOLD = 6, 24, 10
+"""Costs, in vector additions, of a register moved by transposing or lane by lane, and of one folded."""
+_LARGE_BODY = 200
+"""The cost of an element above which unrolling gains nothing."""
+
+
+def unit_cost(term: Term, lane: Axis | None) -> int:
+    """What one register of `term` costs."""
+    if isinstance(term, Apply):
+        return term.op.cost
+    if not isinstance(term, Access) or lane is None or lane not in term.axes or term.contiguous is lane:
+        return 1
+    stride = term.offset.stride(lane)
+    if stride is not None and abs(stride) <= WINDOW:
+        return 2 * abs(stride) + 1
+    return _TRANSPOSE if _transposable(term, lane) else _GATHER
+
+
+def _transposable(access: Access, lane: Axis) -> bool:
+    far = abs(access.offset.stride(lane) or 0) > WINDOW
+    return far and access.contiguous is not None and access.contiguous.extent >= LEAST_TRANSPOSED
+
+
+def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[tuple[float, Axis]]:
+    """Each axis with the cost of running vectors along it, the cheapest first."""
+
+    def cost(lane: Axis) -> float:
+        span = grid.span(lane)
+        share = -(-span // _width(terms, lane, span, isa)) / span
+        total = 0.0
+        for term in terms:
+            axes = term.axes.union(term.bound) if isinstance(term, Reduction) else term.axes
+            total += points(axes) * unit_cost(term, lane) * (share if lane in axes else 1)
+            if isinstance(term, Reduction) and lane in term.bound:
+                # Along its contracted axis, a dot reuses each register less.
+                total += points(term.axes) * _FOLD + (points(axes) * share if term.factors else 0)
+        return total
+
+    return sorted(((cost(axis), axis) for axis in reversed(_axes(terms, grid))), key=lambda pair: pair[0])
+
+
+def _axes(terms: Sequence[Term], grid: Grid) -> list[Axis]:
+    numbers = [block.index for block in grid.blocks]
+    return [axis for axis in ordered_axes(terms) if axis not in numbers]
+
+
+def _width(terms: Sequence[Term], lane: Axis, span: int, isa: Isa) -> int:
+    sizes = (
+        term.dtype.computed_as.bytes for term in terms if lane in term.axes and not isinstance(term, Index)
+    )
+    return min(isa.vector_bytes // max(sizes, default=4), 1 << max(1, (span - 1).bit_length()))
+
+
+def outermost_dots(roots: Sequence[Term]) -> list[Reduction]:
+    dots = [reduction for reduction in find(Reduction, roots) if reduction.factors]
+    nested = set(walk(value for dot in dots for value in dot.values))
+    return [dot for dot in dots if dot not in nested]
+
+
+def choose(stores: Sequence[Store], grid: Grid, isa: Isa, schedule: Schedule, rank: int = 0) -> Tiling:
+    terms = walk(stores)
+    lanes = ranked_lanes(terms, grid, isa)
+    if not lanes:
+        return Tiling({})
+    _, lane = lanes[min(rank, len(lanes) - 1)]
+    order = _loop_order(stores, _axes(terms, grid), lane, schedule)
+    # A packed buffer is contiguous only within one of its tiles.
+    packed = [atom for store in stores for atom, _ in store.offset.terms if isinstance(atom, Remainder)]
+    limit = min([grid.span(lane), *(atom.divisor for atom in packed if atom.dividend is lane.expr)])
+    width = _width(terms, lane, limit, isa)
+    if dots := outermost_dots(stores):
+        wanted = _dot_tile(dots, lane, width, grid, isa, schedule)
+    else:
+        wanted = _plain_tile(terms, order, lane, width, schedule)
+    wanted[lane] = (
+        min(wanted[lane], limit) if limit == grid.span(lane) else _divisor(limit, wanted[lane], width)
+    )
+
+    def fitted(axis: Axis) -> int:
+        size = min(wanted.get(axis, 1), grid.span(axis))
+        return _divisor(grid.span(axis), size, width if axis is lane else 1) if grid.block(axis) else size
+
+    return Tiling({axis: fitted(axis) for axis in order}, lane, width)
+
+
+def _divisor(whole: int, most: int, multiple: int) -> int:
+    """The largest divisor of `whole` up to `most`; if possible, one that fills its registers."""
+    divisors = [size for size in range(1, min(most, whole) + 1) if whole % size == 0]
+    return max(divisors, key=lambda size: (size % multiple == 0, size))
+
+
+def _loop_order(stores: Sequence[Store], axes: list[Axis], lane: Axis, schedule: Schedule) -> list[Axis]:
+    """Outermost are the axes that most reductions depend on, so that none is computed twice."""
+    reductions = find(Reduction, stores)
+    parallel = frozenset().union(*(store.axes for store in stores))
+
+    def depth(axis: Axis) -> tuple[bool, int, bool]:
+        return axis not in parallel, -sum(axis in each.axes for each in reductions), axis is lane
+
+    order = sorted(axes, key=depth)
+    last = sum(axis in parallel for axis in order) - 1
+    if schedule.swap and last > 0:
+        order[last - 1], order[last] = order[last], order[last - 1]
+    return order
+
+
+def _plain_tile(
+    terms: Sequence[Term], order: list[Axis], lane: Axis, width: int, schedule: Schedule
+) -> dict[Axis, int]:
+    size = max(points(term.axes) for term in terms)
+    large = [term for term in terms if lane in term.axes and points(term.axes) * 4 >= size]
+    across = [term.contiguous for term in large if isinstance(term, Access) and _transposable(term, lane)]
+    if across and across[0]:
+        return {lane: width, across[0]: width}
+    heavy = sum(unit_cost(term, lane) for term in large) > _LARGE_BODY
+    tile = {lane: width * max(1, schedule.vectors // (4 if heavy else 1))}
+    if others := [axis for axis in order if axis is not lane]:
+        tile[others[-1]] = schedule.rows
+    return tile
+
+
+def _dot_tile(
+    dots: list[Reduction], lane: Axis, width: int, grid: Grid, isa: Isa, schedule: Schedule
+) -> dict[Axis, int]:
+    """As many accumulators as leave room for one step's operands."""
+    dot = max(dots, key=lambda dot: points(dot.axes) * points(dot.bound))
+    siblings = sum(other.bound == dot.bound for other in dots)
+    left, right = (
+        sorted(dot.axes - factor.axes, key=lambda axis: (grid.span(axis), axis.name))
+        for factor in dot.factors
+    )
+    if lane not in dot.axes:
+        side = 4 if isa.registers > 16 else 3
+        return {lane: width * schedule.rows} | {
+            own[-1]: max(1, side // siblings) for own in (left, right) if own
+        }
+    vectors = min(max(1, schedule.vectors * isa.registers // 32 // siblings), -(-grid.span(lane) // width))
+    tile = {lane: vectors * width, dot.bound[-1]: schedule.rows}
+    if own := right if lane in left else left or right:
+        most = max(1, (isa.registers - 2) // siblings // vectors - 1)
+        span = grid.span(own[-1])
+        tile[own[-1]] = -(-span // -(-span // min(most, 14)))
+    return tile
