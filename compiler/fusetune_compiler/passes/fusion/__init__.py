@@ -1,0 +1,1 @@
+"""The passes that cut a graph into fusions, and what they share."""

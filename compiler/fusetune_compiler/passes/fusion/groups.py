@@ -1,0 +1,70 @@
+"""A group: one root, and the producers that have been fused into it so far."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fusetune_compiler import cost
+from fusetune_compiler.cost import Maps, Work
+from fusetune_compiler.indexing.maps import compose, identity
+from fusetune_compiler.indexing.operands import domain, output_to_input
+from fusetune_compiler.ir.graph import Node
+from fusetune_compiler.ir.ops import Op
+
+_NONE: Maps = frozenset()
+
+
+@dataclass(frozen=True)
+class Merge:
+    """What would change in a group if it absorbed a producer."""
+
+    members: Mapping[Node, Maps]
+    reads: Mapping[Node, Maps]
+    work: Work
+
+
+class Group:
+    def __init__(self, root: Node) -> None:
+        self.root = root
+        self.members: dict[Node, Maps] = {root: frozenset([identity(domain(root))])}
+        """The maps from an element of the root to each fused node."""
+        self.reads: dict[Node, Maps] = {}
+        """The same, to each operand that stays outside."""
+        for number, operand in enumerate(root.operands):
+            self.reads[operand] = self.reads.get(operand, _NONE) | {output_to_input(root, number)}
+        self.has_dot = root.op is Op.DOT
+        own = cost.computing(root, self.members[root])
+        written = Work() if isinstance(root.result, tuple) else cost.writing(root)
+        self.work = sum((self._reading(*pair) for pair in self.reads.items()), own + written)
+
+    def plan(self, producer: "Group") -> Merge:
+        outer = self.reads[producer.root]
+        beside_dot = self.has_dot or producer.has_dot
+        work = self.work - self._reading(producer.root, outer)
+
+        def extended(known: Maps, inner: Maps) -> Maps:
+            composed = (compose(first, second) for first in outer for second in inner)
+            return known.union(each for each in composed if not each.is_empty)
+
+        members, reads = {}, {}
+        for node, inner in producer.members.items():
+            known = self.members.get(node, _NONE)
+            members[node] = extended(known, inner)
+            work += cost.computing(node, members[node], beside_dot=beside_dot)
+            if known:
+                work -= cost.computing(node, known, beside_dot=beside_dot)
+        for node, inner in producer.reads.items():
+            known = self.reads.get(node, _NONE)
+            reads[node] = extended(known, inner)
+            work += self._reading(node, reads[node]) - self._reading(node, known)
+        return Merge(members, reads, work)
+
+    def absorb(self, producer: "Group", merge: Merge) -> None:
+        del self.reads[producer.root]
+        self.members |= merge.members
+        self.reads |= merge.reads
+        self.work = merge.work
+        self.has_dot |= producer.has_dot
+
+    def _reading(self, node: Node, maps: Maps) -> Work:
+        updated = self.root.op is Op.DYNAMIC_UPDATE_SLICE and node is self.root.operands[0]
+        return Work() if not maps or updated or isinstance(node.result, tuple) else cost.reading(node, maps)

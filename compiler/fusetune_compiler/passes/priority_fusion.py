@@ -1,0 +1,19 @@
+"""Fuses producers into their users wherever the cost model says that it saves time."""
+
+from fusetune_compiler.backend import Machine
+from fusetune_compiler.ir.graph import Graph
+from fusetune_compiler.ir.ops import Op
+from fusetune_compiler.passes.base import PassResult
+from fusetune_compiler.passes.fusion.outline import fuse_by_priority
+from fusetune_compiler.tiles.formula import refusal
+
+
+def priority_fusion(graph: Graph, machine: Machine) -> PassResult:
+    """Dots and existing fusions are left alone."""
+    return fuse_by_priority(
+        graph,
+        machine,
+        "priority",
+        admits=lambda node: node.op is not Op.DOT and not refusal(node),
+        wanted=lambda _: True,
+    )
