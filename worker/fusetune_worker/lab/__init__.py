@@ -1,0 +1,1 @@
+"""What runs in the sandbox: everything that touches JAX, a submitted module or a generated kernel."""

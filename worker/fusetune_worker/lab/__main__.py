@@ -1,0 +1,6 @@
+from fusetune_compiler.backends import open_backend
+
+from fusetune_worker.lab.lab import Lab
+from fusetune_worker.sandbox.server import serve
+
+serve(Lab(open_backend))

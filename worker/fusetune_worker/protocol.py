@@ -1,0 +1,116 @@
+"""What the tuner asks of the lab in its sandbox. The tuner decides; the lab compiles, runs and compares."""
+
+from typing import Protocol
+
+from fusetune_schemas.base import Schema
+from fusetune_schemas.config import Accuracy, Decision, FusionConfig, Knobs, Timing, TunedConfig, Verdict
+from fusetune_schemas.options import InputRange
+from fusetune_schemas.target import Target
+
+
+class Identity(Schema):
+    name: str
+    fingerprint: str
+
+
+class Site(Schema):
+    """A fusion where it stands in the module."""
+
+    fusion: FusionConfig
+    runs: int
+    """How often one call of the module runs it."""
+
+
+class Cut(Schema):
+    """One way to partition the module into fusions."""
+
+    sites: tuple[Site, ...]
+    decisions: tuple[Decision, ...]
+
+
+class Plan(Schema):
+    """A whole module: a cut, and the knobs of the fusions that run as kernels, by fingerprint."""
+
+    cut: int
+    kernels: dict[str, Knobs]
+
+
+class Opening(Schema):
+    """Where the search over a fusion starts."""
+
+    seeds: tuple[Knobs, ...] = ()
+    stock_seconds: float | None = None
+    reason: str = ""
+    """Why there are no seeds."""
+
+
+class Measurement(Schema):
+    verdict: Verdict
+    ratio: float = 1.0
+    """The candidate's time over its rival's."""
+    reason: str = ""
+
+
+class Finding(Schema):
+    """The result of a verification."""
+
+    error: Accuracy | None = None
+    fault: str = ""
+    """How the results are wrong."""
+    doubt: str = ""
+    """Why the comparison, though it found no fault, proves nothing."""
+
+
+class Race(Schema):
+    """Stock against tuned, and against a second copy of itself."""
+
+    stock: Timing
+    tuned: Timing
+    noise: float
+    """How far a ratio of times may be off: the control's own ratio, and its uncertainty."""
+    stock_peak_bytes: int
+    tuned_peak_bytes: int
+
+
+class Lab(Protocol):
+    """Fusions are named by fingerprint. A method may rely on the first two having run, in order."""
+
+    def attach(self, target: Target) -> None:
+        """Open the device."""
+
+    def ingest(self, module: bytes, ranges: tuple[InputRange, ...], memory_bytes: int) -> Identity:
+        """Read the module, and refuse it if verifying it would take more than `memory_bytes`."""
+
+    def partition(self) -> tuple[Cut, ...]: ...
+
+    def compile_stock(self) -> None: ...
+
+    def run_stock(self) -> None: ...
+
+    def time_stock(self) -> float: ...
+
+    def open(self, fusion: str) -> Opening: ...
+
+    def neighbours(self, fusion: str, knobs: Knobs) -> tuple[Knobs, ...]: ...
+
+    def measure(self, fusion: str, knobs: Knobs, rival: Knobs | None) -> Measurement:
+        """Time a candidate against another, or against stock XLA."""
+
+    def verify(self, fusion: str, knobs: Knobs) -> Finding: ...
+
+    def launches(self, fusion: str, knobs: Knobs) -> int: ...
+
+    def compare(self, plan: Plan, rival: Plan) -> float:
+        """The time of the whole module under `plan`, over its time under `rival`."""
+
+    def pack(self, plan: Plan | None, config: TunedConfig) -> bytes:
+        """The `.tuned` file of a plan, or of the stock module."""
+
+    def relabel(self, archive: bytes, config: TunedConfig) -> bytes:
+        """The same `.tuned` file with another config."""
+
+    def check(self, archive: bytes) -> Finding:
+        """Verify a `.tuned` file, loaded as users load it."""
+
+    def race(self, archive: bytes | None) -> Race:
+        """Time a `.tuned` file, loaded as users load it; or only stock."""

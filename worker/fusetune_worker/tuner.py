@@ -1,0 +1,30 @@
+"""Tunes modules on one device. This process never imports JAX: all that happens in a sandbox."""
+
+from typing import Self
+
+from fusetune_schemas.options import TuneOptions
+from fusetune_worker.contract import Device, Job, Known, Tuned
+from fusetune_worker.devices import exclusive
+from fusetune_worker.remote import Remote
+from fusetune_worker.tuning import tune
+
+
+class Tuner:
+    """Keeps a warm sandbox between jobs. It runs one job at a time."""
+
+    def __init__(self, device: Device, *, lab_module: str = "fusetune_worker.lab") -> None:
+        """`lab_module` is what the sandbox runs."""
+        self.device = device
+        self._lab = Remote(device, lab_module)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._lab.close()
+
+    def tune(self, module: bytes, options: TuneOptions, job: Job) -> Tuned | Known:
+        """Raises `Refusal` or `Cancelled`."""
+        job.report(0.0, "waiting for the device")
+        with exclusive(self.device, job.should_stop), self._lab.job(job.should_stop):
+            return tune(self._lab, self.device.target, module, options, job)
