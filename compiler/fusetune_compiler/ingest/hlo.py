@@ -19,6 +19,8 @@ Index = tuple[int, ...]
 
 _ALIAS = re.compile(r"\{([\d, ]*)\}: \((\d+), \{([\d, ]*)\}")
 _DONORS = re.compile(r"buffer_donor=\{((?:[ ,]*\(\d+, \{[\d, ]*\}\))*)")
+# Newer XLA prints this default, and older XLA does not know the word.
+_STABLE_TOP_K = re.compile(r"(\), k=\d+, largest=\w+), is_stable=true")
 _DONOR = re.compile(r"\((\d+), \{([\d, ]*)\}\)")
 
 
@@ -29,7 +31,7 @@ def is_hlo_text(text: str) -> bool:
 def read_hlo_text(text: str) -> Module:
     check_hlo_text(text)
     with guards.blaming("The HLO text does not parse"):
-        proto = jaxlib_private.hlo_text_to_proto(text)
+        proto = jaxlib_private.hlo_text_to_proto(_STABLE_TOP_K.sub(r"\1", text))
     return _read_module_proto(proto)
 
 

@@ -133,7 +133,7 @@ def _constant(instruction: Instruction) -> Sequence[Node]:
     (result,) = instruction.types
     if not result.size:
         return [full(result, np.zeros((), result.dtype.numpy), instruction.name)]
-    values = elements(instruction.attributes["value"], result.dtype)
+    values = elements(instruction.attributes, result)
     if result.shape and values.size == 1:
         return [full(result, values[0], instruction.name)]
     return instruction.to(Op.CONSTANT, value=values.tobytes())

@@ -39,8 +39,13 @@ def dtype_of_numpy(dtype: np.dtype[Any]) -> DType:
     return _BY_NUMPY[dtype]
 
 
-def elements(attribute: Any, dtype: DType) -> NDArray[Any]:
+def elements(attributes: Any, result: TensorType) -> NDArray[Any]:
     """A constant's elements in row-major order, or just one if MLIR knows that they are all the same."""
+    dtype = result.dtype
+    if dtype.numpy.kind == "c":  # The bindings cannot hand over this attribute, but print it under its name.
+        named = (attributes[index] for index in range(len(attributes)))
+        return _printed(next(repr(each) for each in named if each.name == "value"), result)
+    attribute = attributes["value"]
     if not isinstance(attribute, ir.DenseElementsAttr):
         raise Refusal(
             ErrorCode.ELIDED_CONSTANT,
@@ -50,11 +55,15 @@ def elements(attribute: Any, dtype: DType) -> NDArray[Any]:
     if dtype.numpy.kind in "iuf" and dtype.numpy.isbuiltin == 1:
         array = np.asarray(attribute, dtype.numpy)
         return array.flat[:1] if attribute.is_splat else array.ravel()
-    # The bindings lend no buffer of the other types. MLIR prints them as raw bytes, or one by one if few.
-    body = str(attribute).removeprefix("dense<").partition(">")[0]
+    return _printed(str(attribute), result)
+
+
+def _printed(text: str, result: TensorType) -> NDArray[Any]:
+    """For types that the bindings lend no buffer of. MLIR prints raw bytes, or few elements one by one."""
+    dtype, size = result.dtype, result.size
+    body = text.split("dense<")[1].partition(">")[0]
     if body.startswith('"0x'):
         raw = np.frombuffer(bytes.fromhex(body[3:-1]), np.uint8)
-        size = int(np.prod(attribute.type.shape))
         if dtype is DType.PRED:  # Older MLIR packs these eight to a byte.
             return (raw if raw.size == size else np.unpackbits(raw, count=size, bitorder="little")) != 0
         return raw.view(dtype.numpy)

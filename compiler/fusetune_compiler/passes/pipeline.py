@@ -11,9 +11,11 @@ from fusetune_compiler.passes.horizontal_fusion import horizontal_fusion
 from fusetune_compiler.passes.multi_output_fusion import multi_output_fusion
 from fusetune_compiler.passes.priority_fusion import priority_fusion
 from fusetune_compiler.passes.rename import rename
+from fusetune_compiler.passes.simplify import simplify
 from fusetune_schemas.config import Decision
 
 PASSES: tuple[Pass, ...] = (
+    simplify,
     cse,
     dot_fusion,
     priority_fusion,
