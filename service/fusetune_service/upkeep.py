@@ -2,9 +2,9 @@
 
 import asyncio
 import math
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from time import monotonic
 
 import structlog
 from fastapi.concurrency import run_in_threadpool
@@ -48,7 +48,7 @@ class Watch:
         # writes, without a break, for long enough that the living have been heard from.
         grace = self._context.settings.lease_seconds / 2
         await self._context.write(lambda _: None)
-        now = time.monotonic()
+        now = monotonic()
         if now - self._last_seen > grace:
             self._since = now
         self._last_seen = now
