@@ -1,0 +1,234 @@
+"""Evaluates a graph in NumPy, from the StableHLO specification. It uses no indexing map and no tile."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fusetune_compiler.ir.graph import literal
+from fusetune_compiler.ir.ops import Op, Precision, Role
+from fusetune_compiler.ir.types import DType
+from tests.conformance import bounded
+from tests.conformance.bounded import Bounded, exact, same, together
+
+
+@dataclass(frozen=True)
+class Reference:
+    tf32: bool = False
+    """Whether a dot of f32 at less than the highest precision may keep only ten bits of its operands."""
+    fusion: Callable | None = None
+    """Computes a fusion's results in the reference's stead, from its body and its operands as arrays."""
+
+    def __call__(self, graph, arrays):
+        with np.errstate(all="ignore"):
+            return self._graph(graph, [exact(array) for array in arrays])
+
+    def _graph(self, graph, arguments):
+        values = dict(zip(graph.parameters, arguments, strict=True))
+        for node in graph.nodes[len(arguments) :]:
+            value = self._node(node, [values[operand] for operand in node.operands])
+            values[node] = value[0] if isinstance(value, list) and node.result in node.types else value
+        return [values[result] for result in graph.results]
+
+    def _node(self, node, operands):
+        if node.op.role is Role.ELEMENTWISE:
+            return bounded.elementwise(node, operands)
+        if node.op.role is Role.MOVEMENT:
+            return move(node, operands)
+        match node.op:
+            case Op.GET:
+                return operands[0][node["index"]]
+            case Op.DOT:
+                return self._dot(node, *operands)
+            case Op.REDUCE | Op.REDUCE_WINDOW:
+                return self._reduce(node, operands)
+            case Op.WHILE:
+                return self._while(node, operands)
+            case Op.FUSION if self.fusion:
+                arrays = [a.value.astype(o.dtype.numpy) for a, o in zip(operands, node.operands, strict=True)]
+                return [exact(array) for array in self.fusion(node.regions[0], arrays)]
+            case Op.FUSION:
+                return self._graph(node.regions[0], operands)
+        raise NotImplementedError(node)
+
+    def _while(self, node, operands):
+        condition, body = node.regions
+        carried, captured = operands[: len(node.types)], operands[len(node.types) :]
+        while self._graph(condition, carried + captured)[0].value:
+            carried = self._graph(body, carried + captured)
+        return carried
+
+    def _dot(self, node, left, right):
+        def matrices(operand, side):
+            batch, inner = node[f"{side}_batching_dimensions"], node[f"{side}_contracting_dimensions"]
+            shape = operand.value.shape
+            groups = batch, [axis for axis in range(len(shape)) if axis not in batch + inner], inner
+            return operand.map(lambda array: _grouped(array, groups))
+
+        coarse = self.tf32 and node.operands[0].dtype is DType.F32
+        operand_error = 2.0**-10 if coarse and Precision.HIGHEST not in node["precision"] else 0.0
+        sides = matrices(left, "lhs"), matrices(right, "rhs").map(lambda array: array.swapaxes(1, 2))
+        return bounded.matmul(*sides, node.dtype, operand_error).map(lambda array: array.reshape(node.shape))
+
+    def _reduce(self, node, operands):
+        (region,), count = node.regions, len(node.types)
+        rows = [
+            together(lambda pair: _with_first(pair[1], reduced(node, *pair)), pair)
+            for pair in zip(operands[:count], operands[count:], strict=True)
+        ]
+        if count == 1 and node.types[0].dtype.is_float and len(region.nodes) == 3:
+            whole = {Op.ADD: bounded.total, Op.MULTIPLY: bounded.product}.get(region.results[0].op)
+            if whole:
+                return [whole(rows[0], node.types[0].dtype)]
+        # A tree that keeps the elements in order.
+        while (length := rows[0].value.shape[-1]) > 1:
+            even, odd, last = (
+                [row.map(lambda array, part=part: array[..., part]) for row in rows]
+                for part in (slice(0, length - 1, 2), slice(1, length, 2), slice(length // 2 * 2, length))
+            )
+            pairs = zip(self._graph(region, even + odd), last, strict=True)
+            rows = [together(lambda arrays: np.concatenate(arrays, -1), pair) for pair in pairs]
+        return [row.map(lambda array: array[..., 0]) for row in rows]
+
+
+def _grouped(array, groups):
+    """`array` with one axis for each group of its axes."""
+    shape = [math.prod(array.shape[axis] for axis in group) for group in groups]
+    return array.transpose([axis for group in groups for axis in group]).reshape(shape)
+
+
+def _with_first(first, rows):
+    return np.concatenate([np.broadcast_to(first, (*rows.shape[:-1], 1)), rows], -1)
+
+
+def reduced(node, array, padding):
+    """The elements that each result of a reduction combines, along a last axis."""
+    shape = node.types[0].shape
+    if node.op is Op.REDUCE:
+        inner = sorted(node["dimensions"])
+        return _grouped(array, [*([axis] for axis in range(array.ndim) if axis not in inner), inner])
+    gaps = [dilation - 1 for dilation in node["base_dilations"]]
+    padded = _pad(array, padding, node["padding_low"], node["padding_high"], gaps)
+
+    def shifted(within):
+        axes = zip(shape, node["window_strides"], within, node["window_dilations"], strict=True)
+        return padded[np.ix_(*(np.arange(count) * stride + at * step for count, stride, at, step in axes))]
+
+    return np.stack([shifted(within) for within in np.ndindex(node["window_dimensions"])], -1)
+
+
+def _pad(array, value, low, high, interior):
+    for axis, (before, after, gap) in enumerate(zip(low, high, interior, strict=True)):
+        array = np.moveaxis(array, axis, 0)
+        length = before + len(array) + max(len(array) - 1, 0) * gap + after
+        positions = before + np.arange(len(array)) * (gap + 1)
+        kept = (positions >= 0) & (positions < length)
+        padded = np.full((length, *array.shape[1:]), value, array.dtype)
+        padded[positions[kept]] = array[kept]
+        array = np.moveaxis(padded, 0, axis)
+    return array
+
+
+def _window(starts, whole, part):
+    firsts = (min(max(int(start.value), 0), a - b) for start, a, b in zip(starts, whole, part, strict=True))
+    return tuple(slice(first, first + size) for first, size in zip(firsts, part, strict=True))
+
+
+def _updated(window, whole, part):
+    whole = whole.copy()
+    whole[window] = part
+    return whole
+
+
+def _broadcast(node, array):
+    dimensions = node["broadcast_dimensions"]
+    others = [axis for axis in range(len(node.shape)) if axis not in dimensions]
+    ordered = array.transpose(np.argsort(dimensions).tolist())
+    return np.broadcast_to(np.expand_dims(ordered, others), node.shape)
+
+
+def _bitcast(node, array):
+    source, target = node["operand_layout"][::-1], node["result_layout"][::-1]
+    stored = array.transpose(source).reshape([node.shape[axis] for axis in target])
+    return stored.transpose(np.argsort(target).tolist())
+
+
+def _gather(node, source, indices):
+    vector, position = node["index_vector_dim"], np.indices(node.shape)
+    if vector == indices.value.ndim:
+        indices = indices.map(lambda array: array[..., None])
+    batch = [position[axis] for axis in range(len(node.shape)) if axis not in node["offset_dims"]]
+    index = [np.zeros(node.shape, int) for _ in source.value.shape]
+    dropped = node["collapsed_slice_dims"] + node["operand_batching_dims"]
+    kept = [axis for axis in range(len(index)) if axis not in dropped]
+    for axis, offset in zip(kept, node["offset_dims"], strict=True):
+        index[axis] += position[offset]
+    for axis, partner in zip(node["operand_batching_dims"], node["start_indices_batching_dims"], strict=True):
+        index[axis] += batch[partner - (partner > vector)]
+    is_open = False
+    for component, axis in enumerate(node["start_index_map"]):
+        start = indices.map(lambda array, at=(*batch[:vector], component, *batch[vector:]): array[at])
+        limit = source.value.shape[axis] - node["slice_sizes"][axis]
+        index[axis] += np.clip(start.value.astype(float), 0, limit).astype(int)
+        is_open |= start.open
+    return _opened(source.map(lambda array: array[tuple(index)]), is_open)
+
+
+def _opened(result, where):
+    return Bounded(result.value, np.where(where, np.inf, result.error))
+
+
+def move(node, operands):
+    """The result of a data movement."""
+    match node.op:
+        case Op.CONSTANT:
+            return exact(literal(node))
+        case Op.IOTA:
+            return exact(np.indices(node.shape)[node["iota_dimension"]].astype(node.dtype.numpy))
+        case Op.CONCATENATE:
+            return together(lambda arrays: np.concatenate(arrays, node["dimension"]), operands)
+        case Op.PAD:
+            amounts = node["edge_padding_low"], node["edge_padding_high"], node["interior_padding"]
+            return together(lambda pair: _pad(*pair, *amounts), operands)
+        case Op.GATHER:
+            return _gather(node, *operands)
+        case Op.DYNAMIC_SLICE:
+            window = _window(operands[1:], node.operands[0].shape, node.shape)
+            return _opened(operands[0].map(lambda array: array[window]), any(s.open for s in operands[1:]))
+        case Op.DYNAMIC_UPDATE_SLICE:
+            window = _window(operands[2:], node.shape, node.operands[1].shape)
+            result = together(lambda pair: _updated(window, *pair), operands[:2])
+            return _opened(result, any(start.open for start in operands[2:]))
+    return operands[0].map(lambda array: _VIEWS[node.op](node, array))
+
+
+_VIEWS = {
+    Op.BITCAST: _bitcast,
+    Op.BROADCAST: _broadcast,
+    Op.RESHAPE: lambda node, array: array.reshape(node.shape),
+    Op.REVERSE: lambda node, array: np.flip(array, node["dimensions"]),
+    Op.SLICE: lambda node, array: array[
+        tuple(map(slice, node["start_indices"], node["limit_indices"], node["strides"]))
+    ],
+    Op.TRANSPOSE: lambda node, array: array.transpose(node["permutation"]),
+}
+
+
+def fault(arrays, expected):
+    """What is wrong with `arrays`, or nothing."""
+    for number, (array, wanted) in enumerate(zip(arrays, expected, strict=True)):
+        got = exact(array).value
+        if got.shape != wanted.value.shape:
+            return f"output {number} has shape {got.shape}, not {wanted.value.shape}"
+        wrong = ~(same(got, wanted.value) | wanted.open)
+        if got.dtype.kind == "f":
+            with np.errstate(all="ignore"):
+                wrong &= ~(np.abs(got - wanted.value) <= wanted.error)
+        if wrong.any():
+            at = tuple(np.argwhere(wrong)[0].tolist())
+            return (
+                f"{wrong.sum()} of {wrong.size} elements of output {number} are wrong. The first, at {at}, is"
+                f" {got[at]}, not {wanted.value[at]} ± {wanted.error[at]:.2g}"
+            )
+    return ""
