@@ -4,13 +4,11 @@ import hashlib
 import os
 import uuid
 from contextlib import suppress
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import quote
 
-from pydantic import TypeAdapter
-
 from fusetune.results import OnProgress, TuneResult, ignore_progress
-from fusetune.transport import Transport
+from fusetune.transport import Body, Transport, parse
 from fusetune_schemas.api import CacheEntry, Job, Page, Stats, Status, TargetStatus, Worker
 from fusetune_schemas.config import TunedConfig
 from fusetune_schemas.errors import Refusal
@@ -26,8 +24,6 @@ from fusetune_schemas.queries import (
     WaitQuery,
 )
 from fusetune_schemas.ranges import format_range
-
-Body = TypeVar("Body")
 
 DEFAULT_SERVER = "http://127.0.0.1:8000"
 _POLL_SECONDS = 0.5
@@ -127,7 +123,7 @@ class Client:
     def download(self, config_id: str, *, sha256: str | None = None) -> bytes:
         """The `.tuned` file, checked against `sha256`, or else the hash recorded when it was made."""
         expected = sha256 or self.entry(config_id).sha256
-        archive = self._transport.request("GET", _path("configs", config_id, "module"))
+        archive = self._transport.request("GET", _path("configs", config_id, "module")).content
         if (found := hashlib.sha256(archive).hexdigest()) != expected:
             raise Rejection(
                 ProblemCode.INVALID_BODY,
@@ -154,9 +150,7 @@ class Client:
         self, body: type[Body], method: str, path: str, query: Query | None = None, **options: Any
     ) -> Body:
         params = query and query.model_dump(mode="json", exclude_defaults=True)
-        return TypeAdapter(body).validate_json(
-            self._transport.request(method, path, params=params, **options)
-        )
+        return parse(body, self._transport.request(method, path, params=params, **options))
 
 
 def _path(*segments: str) -> str:

@@ -1,12 +1,15 @@
 """HTTP requests that are retried while the failure may pass."""
 
-from typing import Any
+from time import sleep
+from typing import Any, TypeVar
 
 import httpx
 import pydantic
 import tenacity
 
 from fusetune_schemas.problems import Problem, ProblemCode, Rejection
+
+Body = TypeVar("Body")
 
 _PASSING = (429, 502, 503, 504)
 _TIMEOUT = 60.0
@@ -26,25 +29,30 @@ class Transport:
     def close(self) -> None:
         self._http.close()
 
-    def request(self, method: str, path: str, *, wait: float = 0, **options: Any) -> bytes:
-        """The body of the answer. The server may take `wait` seconds longer than usual."""
+    def request(self, method: str, path: str, *, wait: float = 0, **options: Any) -> httpx.Response:
+        """A successful answer. The server may take `wait` seconds longer than usual."""
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass), wait=_pause, stop=self._has_run_out, reraise=True
+            sleep=sleep,
+            retry=tenacity.retry_if_exception(_may_pass),
+            wait=_pause,
+            stop=self._has_run_out,
+            reraise=True,
         )
         try:
             return retrying(
                 self._send, method, path, timeout=httpx.Timeout(_TIMEOUT + wait, connect=5), **options
             )
         except httpx.HTTPStatusError as error:
-            raise _rejection(error.response) from None
+            problem = parse(Problem, error.response)
+            raise Rejection(problem.code, problem.detail) from None
         except httpx.RequestError as error:
             address = self._http.base_url.copy_with(userinfo=b"")
             raise Rejection(ProblemCode.UNAVAILABLE, f"No answer from {address}: {error}") from error
 
-    def _send(self, method: str, path: str, **options: Any) -> bytes:
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
         response = self._http.request(method, path, **options)
         self._reached = True
-        return response.raise_for_status().content
+        return response.raise_for_status()
 
     def _has_run_out(self, state: tenacity.RetryCallState) -> bool:
         # A server that has never answered is more likely misnamed than restarting.
@@ -64,13 +72,12 @@ def _pause(state: tenacity.RetryCallState) -> float:
     return _backoff(state) + (int(asked) if asked.isdecimal() else 0)
 
 
-def _rejection(response: httpx.Response) -> Rejection:
+def parse(body: type[Body], response: httpx.Response) -> Body:
     try:
-        problem = Problem.model_validate_json(response.content)
+        return pydantic.TypeAdapter(body).validate_json(response.content)
     except pydantic.ValidationError:
-        return Rejection(
+        raise Rejection(
             ProblemCode.UNAVAILABLE,
             f"{response.url.host} answered {response.status_code} {response.reason_phrase}, "
-            "and not as a fusetune service does. Check the address, and any proxy before it.",
-        )
-    return Rejection(problem.code, problem.detail)
+            "but not as a fusetune service of this version does. Check the address, and any proxy.",
+        ) from None

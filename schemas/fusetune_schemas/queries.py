@@ -12,6 +12,8 @@ LABEL_LENGTH = 200
 MAX_PRIORITY = 100
 MAX_WAIT = 3600
 
+# The pattern is for the reader. `parse_ranges` does the checking, with a better message.
+RangeText = Annotated[str, Field(json_schema_extra={"pattern": "^[0-9]+:[-+.0-9eE]+:[-+.0-9eE]+$"})]
 Label = Annotated[str, Field(max_length=LABEL_LENGTH)]
 
 
@@ -39,7 +41,7 @@ class SubmitQuery(WaitQuery):
     """Tune afresh, whatever is cached."""
     cached_only: bool = False
     """Answer 404 rather than tune."""
-    range: list[str] = []  # noqa: RUF012
+    range: list[RangeText] = []  # noqa: RUF012
     """PARAMETER:LOW:HIGH bounds the elements of one input. Repeat it for others."""
     priority: Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0
     """Higher goes first."""

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Annotated
+from urllib.parse import quote
 
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -38,4 +39,5 @@ class Settings(BaseSettings):
 
     @property
     def url(self) -> str:
-        return self.database_url or f"sqlite:///{self.home.expanduser().absolute() / 'fusetune.db'}"
+        embedded = self.home.expanduser().absolute() / "fusetune.db"
+        return self.database_url or f"sqlite:///{quote(str(embedded))}"

@@ -43,10 +43,18 @@ def install(app: FastAPI) -> None:
     schemas.update(problem.pop("$defs"), Problem=problem)
 
 
-async def _respond(_: Request, error: Exception) -> Response:
+async def _respond(request: Request, error: Exception) -> Response:
     problem = _rejection(error).problem
-    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(problem.code)
+    headers = _HEADERS.get(problem.code)
+    if problem.code is ProblemCode.METHOD_NOT_ALLOWED:
+        headers = {"Allow": _allowed_methods(request)}
     return Response(problem.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
+def _allowed_methods(request: Request) -> str:
+    """Starlette names only those of the first route that has this path."""
+    path = getattr(request.scope.get("route"), "path", None)
+    return ", ".join(request.app.openapi()["paths"].get(path, ["GET"])).upper()
 
 
 def _rejection(error: Exception) -> Rejection:

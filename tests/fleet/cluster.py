@@ -106,4 +106,4 @@ class Cluster:
 
     def events(self, name):
         lines = (json.loads(line) for line in self.log().splitlines() if line.startswith("{"))
-        return [line for line in lines if line["event"] == name]
+        return [line for line in lines if line["event"].startswith(name)]

@@ -50,7 +50,7 @@ def print_result(result: TuneResult, path: Path) -> None:
     config = result.config
     slowest = sorted(config.fusions, key=lambda fusion: -(fusion.stock_seconds or 0))
     if slowest:
-        print_table(["fusion", "kind", "ops", "stock", "tuned", "schedule"], map(_row, slowest[:_ROWS]))
+        print_table(["fusion", "kind", "ops", "stock", "tuned", "alone"], map(_row, slowest[:_ROWS]))
         print(f"… and {len(slowest) - _ROWS} more\n" if len(slowest) > _ROWS else "")
     times = f"{duration(config.stock.median)} → {duration(config.tuned.median)}"
     verdict = {
@@ -68,12 +68,11 @@ def print_result(result: TuneResult, path: Path) -> None:
 
 
 def _row(fusion: FusionConfig) -> list[object]:
-    knobs = fusion.knobs
-    schedule = (
-        "left to XLA" if knobs is None else " ".join(f"{name}={value}" for name, value in knobs.items())
-    )
+    gain = "left to XLA"
+    if fusion.knobs is not None and fusion.stock_seconds and fusion.tuned_seconds:
+        gain = f"{fusion.stock_seconds / fusion.tuned_seconds:.2f}×"
     times = (duration(fusion.stock_seconds), duration(fusion.tuned_seconds))
-    return [fusion.name, fusion.kind, len(fusion.ops), *times, schedule]
+    return [fusion.name, fusion.kind, len(fusion.ops), *times, gain]
 
 
 def duration(seconds: float | None) -> str:

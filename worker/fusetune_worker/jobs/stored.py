@@ -1,12 +1,12 @@
 """A job's dealings with the cache, which are the same whether it came from the queue or not."""
 
+import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 import sqlalchemy as sa
-import structlog
 import tenacity
 
 from fusetune_schemas.config import FusionSearch
@@ -18,7 +18,7 @@ from fusetune_worker.contract import Cancelled, Job, Known, Tuned
 
 Result = TypeVar("Result")
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 class Tunes(Protocol):
@@ -41,7 +41,7 @@ def persist(
         retry=tenacity.retry_if_exception_type(UNREACHABLE),
         wait=tenacity.wait_exponential(0.1, max=2),
         stop=lambda _: give_up(),
-        before_sleep=lambda _: log.warning("waiting for the database"),
+        before_sleep=_warn,
     )
     def attempt() -> Result:
         with connect() as connection:
@@ -51,6 +51,10 @@ def persist(
         return attempt()
     except tenacity.RetryError as error:
         raise Cancelled from error
+
+
+def _warn(state: tenacity.RetryCallState) -> None:
+    log.warning("waiting for the database: %s", state.outcome and state.outcome.exception())
 
 
 @dataclass(frozen=True)
