@@ -33,7 +33,7 @@ def hlo_program_shape(proto: bytes) -> tuple[list[Any], Any]:
 
 
 def initialise_lapack() -> None:
-    """JAX does this while it lowers a LAPACK call. Without it, a call that was lowered elsewhere segfaults."""
+    """JAX does this while it lowers a LAPACK call. Without it, a call lowered elsewhere segfaults."""
     from jaxlib.cpu import _lapack
 
     _lapack.initialize()

@@ -54,7 +54,7 @@ class Program:
 
     @cached_property
     def function(self) -> Function:
-        """Flat arrays in, a tuple of arrays out. Arguments are checked while tracing, so calls pay nothing."""
+        """Flat arrays in, a tuple of arrays out. Arguments are checked once, while tracing."""
         jitted = self._jit()
         if not self._is_wide:
             return jitted

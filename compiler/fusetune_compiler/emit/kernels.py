@@ -15,7 +15,7 @@ from fusetune_compiler.ir.types import TensorType
 def call_kernel(
     kernel: Kernel, inputs: Sequence[Node], outputs: Sequence[TensorType], aliases: Mapping[int, int]
 ) -> tuple[Node, ...]:
-    """The kernel's outputs. Each takes the buffer of the input that `aliases` or `kernel.updates` gives it."""
+    """The kernel's outputs. `aliases` and `kernel.updates` say which take the buffer of an input."""
     types = (*(node.type for node in inputs), *outputs, *kernel.scratch)
     donors = {len(inputs) + output: donor for output, donor in {**aliases, **kernel.updates}.items()}
     buffers = dict(enumerate(inputs))
@@ -46,15 +46,12 @@ def with_kernels(module: Module, kernels: Mapping[str, Kernel]) -> Module:
 
 
 def _homes(module: Module) -> dict[int, int]:
-    """For a result, the parameter whose buffer it ends up in. JAX pairs free donors in order, by type."""
-    homes = dict(module.aliases)
+    """For a result, the parameter whose buffer it ends up in. `jax.jit` pairs them by type, in order."""
     free: dict[TensorType, deque[int]] = defaultdict(deque)
-    for number in sorted(module.donated - set(homes.values())):
+    for number in sorted(module.donated):
         free[module.graph.parameters[number].type].append(number)
-    for number, result in enumerate(module.graph.results):
-        if number not in homes and free[result.type]:
-            homes[number] = free[result.type].popleft()
-    return homes
+    results = enumerate(module.graph.results)
+    return {number: free[result.type].popleft() for number, result in results if free[result.type]}
 
 
 def _substitute(graph: Graph, kernels: Mapping[str, Kernel], homes: Mapping[int, int]) -> Graph:
@@ -90,7 +87,7 @@ def _substitute(graph: Graph, kernels: Mapping[str, Kernel], homes: Mapping[int,
 def _aliases(
     graph: Graph, fusion: Node, kernel: Kernel, wanted: Sequence[tuple[int, Node]]
 ) -> dict[int, int]:
-    """Of the outputs that `wanted` sends to a parameter's buffer, those that can be written straight there."""
+    """Of the outputs that end up in a parameter's buffer, those that can be written straight there."""
     aliases = dict(kernel.updates)
     for output, home in wanted:
         if fusion.operands.count(home) != 1:

@@ -14,7 +14,7 @@ _FORMS = "HLO text, an HLO proto, StableHLO as text or bytecode, or a jax.export
 
 
 def ingest(data: bytes) -> Module:
-    """Raises `Refusal` with the cause. XLA's parsers can abort or hang, so give strangers' bytes a sandbox."""
+    """Raises `Refusal` with the cause. XLA's parsers can abort or hang, so call this in a sandbox."""
     guards.check_length(data)
     module = _read(data)
     guards.check_module(module)

@@ -91,10 +91,11 @@ def check_operation(name: str, attributes: Any) -> None:
     if dialect not in _DIALECTS:
         raise Refusal(ErrorCode.FORBIDDEN_OPERATION, f"{name:.80} is not a StableHLO operation.")
     if short in _HOST_OPS or short.startswith("async_"):
-        message = f"{short} reaches outside the module, so its results cannot be checked. Use arguments and results."
+        message = f"{short} reaches outside the module. Pass data as arguments and results instead."
         raise Refusal(ErrorCode.FORBIDDEN_OPERATION, message)
     for key in _DEVICE_LISTS:
-        if key in attributes and not re.match(r"dense<[\[\], 0]*>", str(attributes[key])):
+        # An empty list means all devices, and a proto does not say how many there are.
+        if key in attributes and not str(attributes[key]).startswith("dense<0>"):
             raise _several_devices(f"{short} is a collective over several devices.")
     if short == "custom_call":
         _check_custom_call(attributes["call_target_name"].value)

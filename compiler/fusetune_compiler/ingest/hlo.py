@@ -51,12 +51,14 @@ def _read_module_proto(proto: bytes) -> Module:
     with guards.blaming("The HLO module is cut off, damaged or invalid"):
         header = jaxlib_private.hlo_header(proto)
         parameters, result = jaxlib_private.hlo_program_shape(proto)
+    is_compiled = "is_scheduled=true" in header
+    if is_compiled and ":T(" in header:
+        raise guards.optimized("The module has tiled layouts, which its bitcasts depend on.")
     try:
         with guards.blaming("The HLO module is invalid"):
             stablehlo = hlo_to_stablehlo(proto)
         module = read_mlir(stablehlo)
     except Refusal as refusal:
-        is_compiled = "is_scheduled=true" in header
         if is_compiled and refusal.code in (ErrorCode.INVALID_MODULE, ErrorCode.FORBIDDEN_OPERATION):
             raise guards.optimized(refusal.message) from refusal
         raise

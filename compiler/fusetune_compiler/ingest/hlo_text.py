@@ -17,6 +17,9 @@ def check_hlo_text(text: str) -> None:
     code = code_of(text)
     check_brackets(code)
     guards.check_instructions(min(code.count(" = "), code.count("\n")))
+    for key, what in (("replica_count", "replicas"), ("num_partitions", "partitions")):
+        if count := re.search(rf"\b{key}=(\d{{1,18}})", code):  # The parser drops these.
+            guards.check_devices(int(count[1]), what)
     if elided := re.search(r"constant\(\s*\{\s*\.\.\.\s*\}", code):
         raise Refusal(
             ErrorCode.ELIDED_CONSTANT,
@@ -35,11 +38,10 @@ def check_hlo_text(text: str) -> None:
 
 
 def _check_parameter_numbers(code: str) -> None:
-    """XLA's parser aborts on a gap. Without one, no number is used by more computations than the one before."""
-    uses = list(_PARAMETER.finditer(code))
-    counts = Counter(int(use[1]) for use in uses)
-    for use in reversed(uses):
-        if (number := int(use[1])) and counts[number] > counts[number - 1]:
+    """XLA's parser aborts on a gap. Without one, no number occurs more often than the one before."""
+    counts = Counter(map(int, _PARAMETER.findall(code)))
+    for number in sorted(counts):
+        if number and counts[number] > counts[number - 1]:
             message = (
                 f"A computation has parameter({number}) twice, or has it without parameter({number - 1})."
             )

@@ -32,6 +32,8 @@ def read_mlir(source: str | bytes) -> Module:
         guards.check_instructions(code.count(" = stablehlo."))
     with guards.blaming("The StableHLO is invalid"):
         module: Any = stablehlo.parse(source)
+        if isinstance(source, str) and "dense_resource<" in source:
+            module = stablehlo.parse(_without_resources(str(module)))
     attributes = module.operation.attributes
     for what in ("replicas", "partitions"):
         if isinstance(count := attributes.get(f"mhlo.num_{what}"), ir.IntegerAttr):
@@ -49,6 +51,17 @@ def read_mlir(source: str | bytes) -> Module:
         raise Refusal(ErrorCode.INVALID_MODULE, "A module that donates cannot take or return tuples.")
     name = attributes["sym_name"].value if "sym_name" in attributes else ""
     return Module(graph, name, donated, aliases)
+
+
+def _without_resources(text: str) -> str:
+    """Exporters from PyTorch keep constants at the end of the file, where the bindings cannot read them."""
+    body, _, resources = text.partition("\n{-#\n")
+    blobs = dict(re.findall(r'(\S+): "0x\w{8}(\w*)"', resources))  # Each starts with its alignment.
+    return re.sub(
+        r"dense_resource<([^>]+)>",
+        lambda use: f'dense<"0x{blobs[use[1]]}">' if use[1] in blobs else use[0],
+        body,
+    )
 
 
 def _entry(functions: dict[str, Any]) -> Any:

@@ -1,6 +1,7 @@
 """Walks MLIR functions into one graph: calls inlined, tuples flattened, regions closed."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,6 +20,7 @@ from fusetune_schemas.errors import ErrorCode, Refusal
 Leaves = tuple[Node, ...]
 """The arrays in one MLIR value: several, if it is a tuple."""
 
+_NAMED = re.compile(r'loc\("([^"]*)"(?!:)')  # With a colon, it is a path and a line.
 _CALLEE = {"func.call": "callee", "stablehlo.composite": "decomposition", "mhlo.composite": "decomposition"}
 
 
@@ -153,8 +155,8 @@ def _block(op: Any) -> Any:
 
 
 def _name(location: Any) -> str:
-    text = str(location)
-    return text[5:].partition('"')[0] if text.startswith('loc("') and not text.startswith('loc("-"') else ""
+    named = _NAMED.match(str(location))
+    return named[1] if named else ""
 
 
 def _located(refusal: Refusal, location: ir.Location) -> Refusal:

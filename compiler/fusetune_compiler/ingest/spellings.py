@@ -200,15 +200,27 @@ def _dot(instruction: Instruction) -> Sequence[Node] | None:
     return instruction.to(Op.DOT, **numbers, precision=(precision[0], precision[-1]))
 
 
+def _promoted(instruction: Instruction) -> Instruction:
+    """A reducer may be wider than its operands. Ours never is."""
+    dtypes = [result.dtype for result in instruction.types] * 2
+    converted = (
+        each if each.dtype is dtype else Node(Op.CONVERT, (each,), TensorType(dtype, each.shape))
+        for each, dtype in zip(instruction.operands, dtypes, strict=False)
+    )
+    return replace(instruction, operands=(*converted, *instruction.operands[len(dtypes) :]))
+
+
 def _reduce(instruction: Instruction) -> Sequence[Node]:
-    return instruction.to(Op.REDUCE, dimensions=tuple(sorted(instruction.integers("dimensions"))))
+    return _promoted(instruction).to(Op.REDUCE, dimensions=tuple(sorted(instruction.integers("dimensions"))))
 
 
 def _reduce_window(instruction: Instruction) -> Sequence[Node]:
     rank = instruction.operands[0].type.rank
     padding = instruction.integers("padding", (0, 0) * rank)
     sizes = {key: instruction.integers(key, (1,) * rank) for key in INTEGER_ATTRIBUTES[Op.REDUCE_WINDOW][:4]}
-    return instruction.to(Op.REDUCE_WINDOW, **sizes, padding_low=padding[::2], padding_high=padding[1::2])
+    return _promoted(instruction).to(
+        Op.REDUCE_WINDOW, **sizes, padding_low=padding[::2], padding_high=padding[1::2]
+    )
 
 
 def _if(instruction: Instruction) -> Sequence[Node]:

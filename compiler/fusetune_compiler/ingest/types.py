@@ -49,8 +49,8 @@ def elements(attributes: Any, result: TensorType) -> NDArray[Any]:
     if not isinstance(attribute, ir.DenseElementsAttr):
         raise Refusal(
             ErrorCode.ELIDED_CONSTANT,
-            f"The constant {attribute!s:.80} does not hold its values. Print the module without eliding"
-            " large constants, or submit it as bytecode.",
+            f"The constant {attribute!s:.80} does not hold its values. Submit the module as text, printed"
+            " without eliding large constants.",
         )
     if dtype.numpy.kind in "iuf" and dtype.numpy.isbuiltin == 1:
         array = np.asarray(attribute, dtype.numpy)

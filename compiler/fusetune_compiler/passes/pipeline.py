@@ -11,6 +11,7 @@ from fusetune_compiler.passes.horizontal_fusion import horizontal_fusion
 from fusetune_compiler.passes.multi_output_fusion import multi_output_fusion
 from fusetune_compiler.passes.priority_fusion import priority_fusion
 from fusetune_compiler.passes.rename import rename
+from fusetune_compiler.passes.repeated_results import repeated_results
 from fusetune_compiler.passes.simplify import simplify
 from fusetune_schemas.config import Decision
 
@@ -21,6 +22,7 @@ PASSES: tuple[Pass, ...] = (
     priority_fusion,
     multi_output_fusion,
     horizontal_fusion,
+    repeated_results,
     rename,
 )
 

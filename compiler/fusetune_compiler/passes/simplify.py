@@ -89,7 +89,7 @@ def _reshape_of_broadcast(node: Node) -> Node | None:
 
 
 def _spans(shape: Shape) -> list[tuple[int, int]]:
-    """For each dimension, the product of the extents up to it, and its own. Reshapes that keep both keep it."""
+    """For each dimension, the product of the extents up to it, and its own. Together they identify it."""
     return list(zip(accumulate(shape, operator.mul), shape, strict=True))
 
 
@@ -187,7 +187,7 @@ def _sink_broadcasts(node: Node) -> Node | None:
 
 
 def _sink_units(node: Node) -> Node | None:
-    """Compute before adding dimensions of size one, as keepdims does, so that the next broadcast drops them."""
+    """Compute before adding dimensions of size one, as keepdims does, so that a broadcast drops them."""
     if 1 not in node.shape or any(each.op not in (Op.RESHAPE, Op.BROADCAST) for each in node.operands):
         return None
     sources = (each.operands[0].shape for each in node.operands if each.op is Op.RESHAPE)
@@ -243,7 +243,7 @@ _ARITHMETIC: dict[Op | Direction, Callable[..., Any]] = {
 
 
 def _fold(node: Node) -> Node | None:
-    """Only where nothing is rounded, so that the answer does not depend on the precision it is computed in."""
+    """Only where nothing is rounded, so that the answer is the same at any precision."""
     function = _ARITHMETIC.get(node.attributes.get("direction", node.op))
     if function is None or node.shape or any(each.op is not Op.CONSTANT for each in node.operands):
         return None

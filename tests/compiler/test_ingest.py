@@ -1,0 +1,183 @@
+import codecs
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from fusetune_compiler import jaxlib_private, stablehlo
+from fusetune_compiler.emit import to_stablehlo
+from fusetune_compiler.ingest import ingest
+from fusetune_compiler.ir.fingerprint import fingerprint
+from fusetune_compiler.ir.graph import literal
+from fusetune_compiler.ir.ops import Op
+from fusetune_compiler.ir.types import DType
+from fusetune_compiler.ir.verifier import verify
+from tests.compiler.helpers import ops, parse, run, trace
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def program(x, unused, y):
+    return x * y + jax.scipy.special.erf(x), jnp.sum(x, axis=1)
+
+
+def forms():
+    jitted = jax.jit(program, keep_unused=True, donate_argnums=2)
+    lowered = jitted.lower(X, np.int32(0), X)
+    hlo, mlir = lowered.as_text("hlo"), lowered.as_text(debug_info=True)
+    proto = jaxlib_private.hlo_text_to_proto(hlo)
+    assert 128 <= len(proto) < 128**2
+    exported = jax.export.export(jax.jit(program, donate_argnums=2))(X, np.int32(0), X)
+    return {
+        "hlo": hlo.encode(),
+        "hlo with a BOM and CRLF": codecs.BOM_UTF8 + hlo.replace("\n", "\r\n").encode(),
+        "hlo in UTF-16": hlo.encode("utf-16"),
+        "hlo after a comment": b"// module { constant({...})\n" + hlo.encode(),
+        "module proto": proto,
+        "dumped proto": bytes([10, len(proto) % 128 + 128, len(proto) // 128]) + proto,
+        "mlir": mlir.encode(),
+        "generic mlir": stablehlo.parse(mlir).operation.get_asm(print_generic_op_form=True).encode(),
+        "portable artifact": stablehlo.portable(mlir),
+        "jax.export": bytes(exported.serialize()),
+    }
+
+
+def test_every_form_gives_one_module():
+    modules = {name: ingest(data) for name, data in forms().items()}
+    prints = {name: fingerprint(module) for name, module in modules.items()}
+    assert prints == dict.fromkeys(modules, prints["hlo"])
+    assert len(modules["hlo"].graph.parameters) == 3
+    assert (modules["hlo"].donated, modules["hlo"].aliases) == ({2}, {0: 2})
+    assert "erf" in ops(modules["hlo"].graph)
+
+
+def test_tuples_are_flattened_and_donations_renumbered():
+    module = parse("""
+        HloModule m, input_output_alias={ {1,0}: (0, {1}, may-alias) }, buffer_donor={ (1, {}) }
+        ENTRY e {
+          t = (s32[], f32[4]) parameter(0)
+          y = f32[2] parameter(1)
+          n = s32[] get-tuple-element(t), index=0
+          x = f32[4] get-tuple-element(t), index=1
+          inner = (f32[4], s32[]) tuple(x, n)
+          ROOT r = (f32[2], (f32[4], s32[])) tuple(y, inner)
+        }""")
+    n, x, y = module.graph.parameters
+    assert module.graph.results == (y, x, n)
+    assert (module.donated, module.aliases) == ({1, 2}, {1: 1})
+
+
+def test_fusions_and_bitcasts_are_inlined():
+    module = parse("""
+        HloModule m
+        body {
+          p = f32[2,3]{0,1} parameter(0)
+          ROOT b = f32[6]{0} bitcast(p)
+        }
+        ENTRY e {
+          x = f32[2,3]{0,1} parameter(0)
+          f = f32[6]{0} fusion(x), kind=kLoop, calls=body
+          ROOT r = f32[3,1,2]{0,2,1} bitcast(f)
+        }""")
+    assert ops(module.graph) == ["bitcast", "bitcast"]
+    np.testing.assert_array_equal(run(module, X)[0], X.ravel("F").reshape(2, 3).T[:, None, :])
+
+
+def test_results_are_logical_whatever_the_entry_layouts():
+    module = parse("x = f32[2,3]{0,1} parameter(0) \n ROOT r = f32[2,3]{0,1} negate(x)")
+    np.testing.assert_array_equal(run(module, X)[0], -X)
+
+
+def test_regions_are_closed_and_keep_their_scalar_constants():
+    module = parse("""
+        func.func @main(%p: tensor<i1>, %x: tensor<2xf32>) -> tensor<2xf32> {
+          %c = stablehlo.constant dense<2.0> : tensor<2xf32>
+          %r = "stablehlo.if"(%p) ({
+            %s = stablehlo.add %x, %c : tensor<2xf32>
+            stablehlo.return %s : tensor<2xf32>
+          }, {
+            stablehlo.return %c : tensor<2xf32>
+          }) : (tensor<i1>) -> tensor<2xf32>
+          return %r : tensor<2xf32>
+        }""")
+    verify(module.graph)
+    assert (module.graph.results[0].op, module.graph.results[0].captures) == (Op.CASE, 1)
+    assert [run(module, p, X[0, :2])[0].tolist() for p in (True, False)] == [[2, 3], [2, 2]]
+
+
+def test_scalar_predicates_and_bounds_are_broadcast():
+    module = trace(lambda p, x: lax.select(p, x, lax.clamp(1.0, x, 2.0)), True, X)
+    verify(module.graph)
+    np.testing.assert_array_equal(run(module, False, X)[0], X.clip(1, 2))
+
+
+def test_a_wider_reducer_gets_converted_operands():
+    module = parse("""
+        func.func @main(%x: tensor<4xbf16>, %z: tensor<bf16>) -> tensor<f32> {
+          %r = "stablehlo.reduce"(%x, %z) ({
+          ^bb0(%a: tensor<f32>, %b: tensor<f32>):
+            %s = stablehlo.add %a, %b : tensor<f32>
+            stablehlo.return %s : tensor<f32>
+          }) {dimensions = array<i64: 0>} : (tensor<4xbf16>, tensor<bf16>) -> tensor<f32>
+          return %r : tensor<f32>
+        }""")
+    assert ops(module.graph) == ["convert", "convert", "reduce"]
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lax.square, ["multiply"]),
+        (lax.erfc, ["erfc"]),
+        (lambda x: lax.bitcast_convert_type(x, jnp.int32), ["bitcast_convert"]),
+        (lambda x: lax.bitcast_convert_type(x, jnp.int8), ["opaque"]),
+        (lambda x: lax.dot(x.T, x), ["transpose", "dot"]),
+        (lambda x: lax.dot(x.T, x, precision="F32_F32_F32"), ["transpose", "opaque"]),
+        (lambda x: lax.exp(x, accuracy=lax.AccuracyMode.DEFAULT), ["exp"]),
+        (lambda x: lax.exp(x, accuracy=lax.AccuracyMode.HIGHEST), ["opaque"]),
+        (lambda x: lax.exp(x, accuracy=lax.Tolerance(atol=1e-3, rtol=0.0, ulps=1)), ["opaque"]),
+    ],
+)
+def test_only_what_we_model_exactly_is_modelled(function, expected):
+    assert ops(trace(function, X).graph) == expected
+
+
+def test_a_total_order_stays_opaque():
+    text = "x = f32[2] parameter(0) \n ROOT r = pred[2] compare(x, x), direction=LT, type="
+    assert [ops(parse(text + kind).graph) for kind in ("FLOAT", "TOTALORDER")] == [["compare"], ["opaque"]]
+
+
+@pytest.mark.parametrize("size", [3, 203])
+@pytest.mark.parametrize("dtype", DType, ids=str)
+def test_constants_keep_their_bits(dtype, size):
+    is_integral = dtype.is_integer or dtype in (DType.PRED, DType.S4, DType.U4)
+    values = np.array([0, 5, -3] if is_integral else [-0.0, 0.3, -np.inf])
+    with np.errstate(all="ignore"), jax.enable_x64(True):
+        values = np.resize(values, size).astype(dtype.numpy)
+        module = trace(lambda: values)
+    for each in (module, parse(to_stablehlo(module))):
+        assert each.graph.results[0]["value"] == values.tobytes()
+
+
+def test_a_splat_is_a_broadcast_scalar():
+    module = parse("ROOT c = bf16[3] constant({1.5, 1.5, 1.5})")
+    assert ops(module.graph) == ["constant", "broadcast"]
+    assert literal(module.graph.nodes[0]) == 1.5
+
+
+def test_constants_in_resources_are_read():
+    module = parse("""
+        func.func @main() -> tensor<2xf32> {
+          %c = stablehlo.constant dense_resource<weights> : tensor<2xf32>
+          return %c : tensor<2xf32>
+        }
+        {-# dialect_resources: { builtin: { weights: "0x040000000000803F00000040" } } #-}""")
+    assert literal(module.graph.results[0]).tolist() == [1, 2]
+
+
+def test_a_long_chain_needs_no_recursion():
+    lines = (f"x{n + 1} = f32[4] negate(x{n})" for n in range(20_000))
+    module = parse("x0 = f32[4] parameter(0)\n" + "\n".join(lines))
+    assert len(module.graph.nodes) == 20_001
