@@ -3,7 +3,7 @@
 from typing import Any
 
 from jax._src.interpreters.mlir import make_ir_context, merge_mlir_modules
-from jaxlib import _hlo
+from jaxlib import _hlo  # type: ignore[attr-defined]
 
 __all__ = [
     "hlo_header",
@@ -16,14 +16,15 @@ __all__ = [
 
 
 def hlo_text_to_proto(text: str) -> bytes:
-    return _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+    return bytes(_hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto())
 
 
 def hlo_header(proto: bytes) -> str:
     """The first line of the module's text. The bindings show aliases and donors nowhere else."""
     options = _hlo.HloPrintOptions()
     options.print_metadata = options.print_large_constants = options.print_backend_config = False
-    return _hlo.HloModule.from_serialized_hlo_module_proto(proto).to_string(options).partition("\n")[0]
+    text: str = _hlo.HloModule.from_serialized_hlo_module_proto(proto).to_string(options)
+    return text.partition("\n")[0]
 
 
 def hlo_program_shape(proto: bytes) -> tuple[list[Any], Any]:

@@ -55,19 +55,19 @@ class Program:
     @cached_property
     def function(self) -> Function:
         """Flat arrays in, a tuple of arrays out. Arguments are checked once, while tracing."""
-        jitted = self._jit()
+        jitted: Function = self._jit()
         if not self._is_wide:
             return jitted
 
         def in_64_bits(*arguments: Any) -> tuple[jax.Array, ...]:
             with jax.enable_x64(True):
-                return jitted(*arguments)  # type: ignore[no-any-return]
+                return jitted(*arguments)
 
         return in_64_bits
 
     def compile(self, compiler_options: Mapping[str, Any] | None = None) -> jax.stages.Compiled:
         """Compile now. A module with 64-bit parameters must then be called in JAX's x64 mode."""
-        with jax.enable_x64(self._is_wide or jax.config.jax_enable_x64):
+        with jax.enable_x64(self._is_wide or jax.enable_x64.value):
             lowered = self._jit().lower(*(jax.ShapeDtypeStruct(p.shape, p.dtype) for p in self.parameters))
             return lowered.compile(dict(compiler_options or {}))  # type: ignore[no-any-return]
 
@@ -92,7 +92,7 @@ class Program:
                     f"Argument {number} is a {type(argument).__name__}. The module takes flat arrays: pass"
                     " *jax.tree.leaves(arguments)."
                 )
-            is_key = jax.dtypes.issubdtype(argument.dtype, jax.dtypes.prng_key)
+            is_key = jax.numpy.issubdtype(argument.dtype, jax.dtypes.prng_key)
             arrays.append(jax.random.key_data(argument) if is_key else argument)
             given = jax.typeof(arrays[-1])
             if (given.shape, given.dtype) != (wanted.shape, wanted.dtype):
@@ -119,7 +119,7 @@ def load(source: str | os.PathLike[str] | bytes) -> Function:
     try:
         return Program(tuned.stablehlo, tuned.objects, target.platform).function
     except (ir.MLIRError, RuntimeError, ValueError) as error:
-        message = f"jaxlib {jax.lib.__version__} cannot load this module, tuned with {target.jaxlib}: {error}"
+        message = f"JAX {jax.__version__} cannot load this module, tuned with jaxlib {target.jaxlib}: {error}"
         raise LoadError(message) from error
 
 
@@ -188,15 +188,15 @@ def _map(arguments: Sequence[Any], axes: Sequence[int | None], *, program: Progr
     return results, [0] * len(results)
 
 
+def _run_without_jit(*arguments: Any, program: Program) -> Any:
+    with jax.disable_jit(False):
+        return program.function(*arguments)
+
+
 _call = Primitive("fusetune")
 _call.multiple_results = True
+_call.def_impl(_run_without_jit)
 _call.def_abstract_eval(lambda *_, program: program.results)
 mlir.register_lowering(_call, _lower)
 ad.primitive_jvps[_call] = _differentiate
 batching.primitive_batchers[_call] = _map
-
-
-@_call.def_impl
-def _run_without_jit(*arguments: Any, program: Program) -> Any:
-    with jax.disable_jit(False):
-        return program.function(*arguments)

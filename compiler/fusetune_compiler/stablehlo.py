@@ -24,11 +24,8 @@ def parse(source: str | bytes, context: ir.Context | None = None) -> ir.Module:
 
 
 def portable(text: str) -> bytes:
-    """`text` in the encoding that other versions of jaxlib promise to read."""
-    version = stablehlo.get_version_from_compatibility_requirement(
-        stablehlo.StablehloCompatibilityRequirement.WEEK_12
-    )
-    return mlir.serialize_portable_artifact(text, version)
+    """`text` in the encoding that later versions of jaxlib promise to read."""
+    return bytes(mlir.serialize_portable_artifact(text, stablehlo.get_current_version()))
 
 
 def donations(function: Any) -> tuple[frozenset[int], dict[int, int]]:

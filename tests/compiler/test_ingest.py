@@ -10,10 +10,11 @@ from fusetune_compiler import jaxlib_private, stablehlo
 from fusetune_compiler.emit import to_stablehlo
 from fusetune_compiler.ingest import ingest
 from fusetune_compiler.ir.fingerprint import fingerprint
-from fusetune_compiler.ir.graph import literal
+from fusetune_compiler.ir.graph import Graph, Module, constant, literal
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.types import DType
 from fusetune_compiler.ir.verifier import verify
+from fusetune_compiler.runtime import as_function
 from tests.compiler.helpers import ops, parse, run, trace
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -130,7 +131,6 @@ def test_a_wider_reducer_gets_converted_operands():
     ("function", "expected"),
     [
         (lax.square, ["multiply"]),
-        (lax.erfc, ["erfc"]),
         (lambda x: lax.bitcast_convert_type(x, jnp.int32), ["bitcast_convert"]),
         (lambda x: lax.bitcast_convert_type(x, jnp.int8), ["opaque"]),
         (lambda x: lax.dot(x.T, x), ["transpose", "dot"]),
@@ -154,11 +154,37 @@ def test_a_total_order_stays_opaque():
 def test_constants_keep_their_bits(dtype, size):
     is_integral = dtype.is_integer or dtype in (DType.PRED, DType.S4, DType.U4)
     values = np.array([0, 5, -3] if is_integral else [-0.0, 0.3, -np.inf])
-    with np.errstate(all="ignore"), jax.enable_x64(True):
+    with np.errstate(all="ignore"):
         values = np.resize(values, size).astype(dtype.numpy)
-        module = trace(lambda: values)
-    for each in (module, parse(to_stablehlo(module))):
-        assert each.graph.results[0]["value"] == values.tobytes()
+    module = parse(to_stablehlo(Module(Graph((), (constant(values, dtype),)))))
+    assert module.graph.results[0]["value"] == values.tobytes()
+    np.testing.assert_array_equal(run(module)[0].astype(complex), values.astype(complex))
+
+
+def test_negative_zero_survives_hlo_text():
+    module = parse("""
+        a = f32[2,2]{1,0} constant({ {-0, 1e-0}, {-0.5, 0} })
+        b = s32[] constant(-0)
+        ROOT r = (f32[2,2], s32[]) tuple(a, b)""")
+    assert str(literal(module.graph.results[0]).tolist()) == "[[-0.0, 1.0], [-0.5, 0.0]]"
+
+
+def test_erfc_is_modelled_bare_and_as_a_composite():
+    text = """
+        func.func @main(%x: tensor<f32>) -> tensor<f32> {{
+          %r = {}
+          return %r : tensor<f32>
+        }}
+        func.func private @decomposed(%x: tensor<f32>) -> tensor<f32> {{ return %x : tensor<f32> }}"""
+    composite = 'stablehlo.composite "{}" %x {{decomposition = @decomposed}} : (tensor<f32>) -> tensor<f32>'
+    spellings = "chlo.erfc %x : tensor<f32> -> tensor<f32>", *map(composite.format, ("chlo.erfc", "my.op"))
+    assert [ops(parse(text.format(each)).graph) for each in spellings] == [["erfc"], ["erfc"], []]
+
+
+@pytest.mark.parametrize(("options", "expected"), [("true, is_stable=true", [2, 1]), ("false", [0, 1])])
+def test_top_k_can_be_archived(options, expected):
+    module = parse(f"x = f32[3] parameter(0) \n ROOT r = (f32[2], s32[2]) topk(x), k=2, largest={options}")
+    assert as_function(stablehlo.portable(to_stablehlo(module)))(X[0])[1].tolist() == expected
 
 
 def test_a_splat_is_a_broadcast_scalar():

@@ -31,7 +31,13 @@ DOUBLING = function("f0", NEGATE) + "".join(
     for n in range(1, 41)
 )
 ALL_REDUCE = "ROOT r = f32[4] all-reduce(x), to_apply=sum, replica_groups="
-FOREVER = "c {\n p = f32[4] parameter(0)\n ROOT t = pred[] constant(true)\n}\nb {\n ROOT q = f32[4] parameter(0)\n}\n"
+FOREVER = """
+c {
+  p = f32[4] parameter(0)
+  ROOT t = pred[] constant(true)
+}
+b { ROOT q = f32[4] parameter(0) }
+"""
 
 CASES = {
     ErrorCode.INVALID_MODULE: [

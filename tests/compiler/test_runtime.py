@@ -108,7 +108,8 @@ def test_a_fresh_process_loads_lapack_calls_without_the_compiler(tmp_path):
         import sys, numpy
         from fusetune_compiler.runtime import load
         print(load(sys.argv[1])(numpy.eye(2, dtype="f4") * 9)[0].tolist())
-        print([name for name in sys.modules if name.endswith((".ingest", "r.passes", "r.tiles", "llvmlite"))])"""
+        heavy = "compiler.ingest", "compiler.passes", "compiler.tiles", "llvmlite"
+        print([name for name in sys.modules if name.endswith(heavy)])"""
     output = subprocess.check_output([sys.executable, "-c", script, path], text=True)
     assert output.splitlines() == ["[[3.0, 0.0], [0.0, 3.0]]", "[]"]
 

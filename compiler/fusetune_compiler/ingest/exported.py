@@ -44,7 +44,7 @@ def read_exported(data: bytes) -> Module:
 def _type(array: jax.core.ShapedArray) -> TensorType:
     if not all(isinstance(extent, int) for extent in array.shape):
         raise guards.dynamic(str(array))
-    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key):
         bits = jax.eval_shape(jax.random.key_data, array)
         return TensorType(dtype_of_numpy(bits.dtype), bits.shape)
     return TensorType(dtype_of_numpy(np.dtype(array.dtype)), array.shape)

@@ -9,7 +9,7 @@ from jax.extend.mlir import hlo_to_stablehlo
 
 from fusetune_compiler import jaxlib_private
 from fusetune_compiler.ingest import guards
-from fusetune_compiler.ingest.hlo_text import check_hlo_text
+from fusetune_compiler.ingest.hlo_text import check_hlo_text, respell
 from fusetune_compiler.ingest.mlir import read_mlir
 from fusetune_compiler.ir.graph import Module
 from fusetune_schemas.errors import ErrorCode, Refusal
@@ -19,8 +19,6 @@ Index = tuple[int, ...]
 
 _ALIAS = re.compile(r"\{([\d, ]*)\}: \((\d+), \{([\d, ]*)\}")
 _DONORS = re.compile(r"buffer_donor=\{((?:[ ,]*\(\d+, \{[\d, ]*\}\))*)")
-# Newer XLA prints this default, and older XLA does not know the word.
-_STABLE_TOP_K = re.compile(r"(\), k=\d+, largest=\w+), is_stable=true")
 _DONOR = re.compile(r"\((\d+), \{([\d, ]*)\}\)")
 
 
@@ -31,7 +29,7 @@ def is_hlo_text(text: str) -> bool:
 def read_hlo_text(text: str) -> Module:
     check_hlo_text(text)
     with guards.blaming("The HLO text does not parse"):
-        proto = jaxlib_private.hlo_text_to_proto(_STABLE_TOP_K.sub(r"\1", text))
+        proto = jaxlib_private.hlo_text_to_proto(respell(text))
     return _read_module_proto(proto)
 
 

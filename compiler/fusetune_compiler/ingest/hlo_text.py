@@ -11,6 +11,19 @@ _DEFINITION = re.compile(r"^[ \t]*(?:ROOT )?%?(?P<name>[\w.-]+) = (?P<rest>.*)",
 _ELEMENT = re.compile(r"get-tuple-element\((?:.* )?%?(?P<tuple>[\w.-]+)\), index=(?P<index>-?\d{1,18})")
 _ARRAY = re.compile(r"\w+\[")
 _PARAMETER = re.compile(r" parameter\((\d{1,18})\)")
+_FLOAT_CONSTANT = re.compile(r"\b(?:b?f|c)\d\w*\[[\d, ]*\]\S*\s+constant\((?:[^()]++|\([^()]*\))*+\)")
+_NEGATIVE_ZERO = re.compile(r"(?<![\w.])-0(?![\w.])")
+_STABLE_TOP_K = re.compile(r"(\), k=\d+, largest=\w+), is_stable=true")
+
+
+def respell(text: str) -> str:
+    """What XLA prints, in words that its parser reads the same way.
+
+    It prints negative zero as -0, which it reads as the integer 0. Newer versions print a default of topk
+    that older ones reject.
+    """
+    text = _FLOAT_CONSTANT.sub(lambda constant: _NEGATIVE_ZERO.sub("-0.0", constant[0]), text)
+    return _STABLE_TOP_K.sub(r"\1", text)
 
 
 def check_hlo_text(text: str) -> None:

@@ -229,14 +229,20 @@ def _if(instruction: Instruction) -> Sequence[Node]:
     return replace(instruction, operands=(index, *captures), regions=instruction.regions[::-1]).to(Op.CASE)
 
 
-def _top_k(instruction: Instruction) -> Sequence[Node] | None:
+def _top_k(instruction: Instruction) -> Sequence[Node]:
+    """Only CHLO's top-k survives serialising. It has no smallest-first, so for that the order is reversed."""
     attributes: Mapping[str, Any] = instruction.attributes
-    if str(attributes.get("largest")) == "false":
-        return None
-    kept = {
-        key: attributes[key] for key in ("k", "is_stable") if str(attributes.get(key)) not in ("None", "true")
-    }
-    return _opaque(replace(instruction, mlir="chlo.top_k", attributes=kept))
+    kept = {key: attributes[key] for key in ("k", "is_stable") if str(attributes.get(key, "true")) != "true"}
+    largest = replace(instruction, mlir="chlo.top_k", attributes=kept)
+    if str(attributes.get("largest")) != "false":
+        return _opaque(largest)
+    values, indices = _opaque(replace(largest, operands=tuple(map(_opposite, instruction.operands))))
+    return _opposite(values), indices
+
+
+def _opposite(node: Node) -> Node:
+    is_bits = node.dtype.is_integer or node.dtype in (DType.PRED, DType.S4, DType.U4)
+    return Node(Op.NOT if is_bits else Op.NEGATE, (node,), node.type, name=node.name)
 
 
 def _custom_call(instruction: Instruction) -> Sequence[Node] | None:

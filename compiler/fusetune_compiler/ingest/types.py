@@ -68,7 +68,8 @@ def _printed(text: str, result: TensorType) -> NDArray[Any]:
             return (raw if raw.size == size else np.unpackbits(raw, count=size, bitorder="little")) != 0
         return raw.view(dtype.numpy)
     part = np.finfo(dtype.numpy).dtype if dtype.numpy.kind == "c" else dtype.numpy
-    return np.array([_number(word, part) for word in re.findall(r"[\w.+-]+", body)], part).view(dtype.numpy)
+    parts: NDArray[Any] = np.array([_number(word, part) for word in re.findall(r"[\w.+-]+", body)], part)
+    return parts.view(dtype.numpy)
 
 
 def _number(word: str, dtype: np.dtype[Any]) -> Any:
