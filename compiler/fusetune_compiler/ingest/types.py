@@ -65,8 +65,8 @@ def _printed(text: str, result: TensorType) -> NDArray[Any]:
     if body.startswith('"0x'):
         raw = np.frombuffer(bytes.fromhex(body[3:-1]), np.uint8)
         if dtype is DType.PRED:  # Older MLIR packs these eight to a byte.
-            return (raw if raw.size == size else np.unpackbits(raw, count=size, bitorder="little")) != 0
-        return raw.view(dtype.numpy)
+            raw = raw if raw.size == size else np.unpackbits(raw, count=size, bitorder="little")
+        return raw.astype(bool) if dtype is DType.PRED else raw.view(dtype.numpy)
     part = np.finfo(dtype.numpy).dtype if dtype.numpy.kind == "c" else dtype.numpy
     parts: NDArray[Any] = np.array([_number(word, part) for word in re.findall(r"[\w.+-]+", body)], part)
     return parts.view(dtype.numpy)
