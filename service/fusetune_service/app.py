@@ -6,7 +6,7 @@ from fastapi import FastAPI
 
 from fusetune_schemas.problems import ProblemCode
 from fusetune_schemas.settings import Settings
-from fusetune_service import problems
+from fusetune_service import dashboard, problems
 from fusetune_service.context import Context
 from fusetune_service.metrics import Metrics, Timed
 from fusetune_service.routes import configs, jobs, status
@@ -38,6 +38,7 @@ def create_app(settings: Settings, database: Database, *, loopback: bool) -> Fas
     app.state.context, app.state.waiting, app.state.metrics = context, waiting, metrics
     for routes in (jobs, configs, status):
         app.include_router(routes.router)
+    dashboard.install(app)
     app.add_middleware(Timed, metrics=metrics)
     problems.install(app)
     return app
