@@ -13,6 +13,13 @@ class Identity(Schema):
     fingerprint: str
 
 
+class Baseline(Schema):
+    seconds: float
+    """The stock module's time."""
+    dispatch_seconds: float
+    """The time of a call that does nothing, which every measured time includes."""
+
+
 class Site(Schema):
     """A fusion where it stands in the module."""
 
@@ -39,7 +46,7 @@ class Opening(Schema):
     """Where the search over a fusion starts."""
 
     seeds: tuple[Knobs, ...] = ()
-    stock_seconds: float | None = None
+    stock_seconds: float = 0.0
     reason: str = ""
     """Why there are no seeds."""
 
@@ -87,7 +94,7 @@ class Lab(Protocol):
 
     def run_stock(self) -> None: ...
 
-    def time_stock(self) -> float: ...
+    def time_stock(self) -> Baseline: ...
 
     def open(self, fusion: str) -> Opening: ...
 

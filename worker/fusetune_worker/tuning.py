@@ -12,7 +12,7 @@ from fusetune_schemas.target import Target
 from fusetune_worker.climb import Climb
 from fusetune_worker.contract import Job, Known, Tuned
 from fusetune_worker.plans import culprit, fastest_plan, without
-from fusetune_worker.protocol import Cut, Finding, Lab, Plan, Race
+from fusetune_worker.protocol import Baseline, Cut, Finding, Lab, Plan, Race
 from fusetune_worker.remote import Remote, refusing
 from fusetune_worker.sandbox.process import Failure
 from fusetune_worker.search import Search
@@ -46,9 +46,9 @@ def tune(lab: Remote, target: Target, module: bytes, options: TuneOptions, job: 
         lab.within(COMPILE_SECONDS + for_size, Lab.compile_stock)()
     with refusing(ErrorCode.STOCK_FAILED, "Running the module with stock XLA"):
         lab.within(RUN_SECONDS, Lab.run_stock)()
-        stock_seconds = lab.within(6 * RUN_SECONDS, Lab.time_stock)()
+        baseline = lab.within(6 * RUN_SECONDS, Lab.time_stock)()
 
-    unmeasured = Timing(median=stock_seconds, low=stock_seconds, high=stock_seconds, samples=0)
+    unmeasured = Timing(median=0.0, low=0.0, high=0.0, samples=0)
     draft = TunedConfig(
         id=uuid.uuid4().hex,
         name=identity.name,
@@ -65,8 +65,8 @@ def tune(lab: Remote, target: Target, module: bytes, options: TuneOptions, job: 
         complete=True,
         tuning_seconds=0.0,
     )
-    limit = 4 * (COMPILE_SECONDS + for_size) + 500 * stock_seconds
-    return _Tuning(lab, job, options, draft, limit, started).run()
+    limit = 4 * (COMPILE_SECONDS + for_size) + 500 * baseline.seconds
+    return _Tuning(lab, job, options, baseline, draft, limit, started).run()
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ class _Tuning:
     lab: Remote
     job: Job
     options: TuneOptions
+    baseline: Baseline
     draft: TunedConfig
     limit: float
     """The seconds allowed for any step that takes the whole module."""
@@ -114,14 +115,15 @@ class _Tuning:
     def _search(self) -> Plan:
         self.job.report(0.08, "fusing")
         cuts = self.lab.within(self.limit, Lab.partition)()
-        stock_seconds, deadline = self.draft.stock.median, time.monotonic() + self.options.budget
+        deadline = time.monotonic() + self.options.budget
 
         def start(fusion: str) -> Climb:
             known = None if self.options.force else self.job.find_fusion(fusion)
-            return Climb(self.lab, fusion, stock_seconds, known)
+            return Climb(self.lab, fusion, self.baseline, known)
 
-        search = Search(cuts, stock_seconds, self.job, start)
-        self.searches = search.run(self.options.budget)
+        search = Search(cuts, self.baseline.seconds, self.job, start)
+        search.run(self.options.budget)
+        self.searches = {climb.fingerprint: climb.result for climb in search.climbs if climb.result}
         self.cached = {climb.fingerprint for climb in search.climbs if climb.cached}
         self.faults += [climb.fault for climb in search.climbs if climb.fault]
 

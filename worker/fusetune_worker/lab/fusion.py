@@ -24,6 +24,10 @@ _DUEL_SECONDS = 0.08
 _Key = frozenset[tuple[str, int]]
 
 
+def _key(knobs: Knobs) -> _Key:
+    return frozenset(knobs.items())
+
+
 class Fusion:
     def __init__(self, body: Graph, backend: Backend, clock: Clock, ranges: Sequence[InputRange]) -> None:
         self._body = body
@@ -47,17 +51,17 @@ class Fusion:
         return self._backend.space(self._body)
 
     def kernel(self, knobs: Knobs) -> Kernel:
-        if (key := frozenset(knobs.items())) not in self._kernels:
+        if (key := _key(knobs)) not in self._kernels:
             self._kernels[key] = self.space.compile(knobs)
         return self._kernels[key]
 
     def measure(self, knobs: Knobs, rival: Knobs | None) -> Measurement:
-        earlier = {key: self._kernels[key] for key in self._functions}
+        earlier = [self._kernels[key] for key in self._functions if key != _key(knobs)]
         try:
             kernel = self.kernel(knobs)
         except Unsupported as unsupported:
             return Measurement(verdict=Verdict.PRUNED, reason=str(unsupported))
-        if any((other.calls, other.objects) == (kernel.calls, kernel.objects) for other in earlier.values()):
+        if any((other.calls, other.objects) == (kernel.calls, kernel.objects) for other in earlier):
             return Measurement(verdict=Verdict.PRUNED, reason="Its code is that of an earlier candidate")
         ratio = duel(self._runner(knobs), self._runner(rival), self._clock, _DUEL_SECONDS)
         return Measurement(verdict=Verdict.TIMED, ratio=ratio)
@@ -81,7 +85,7 @@ class Fusion:
             self._arguments = jax.device_put(self._inputs.draw(Draw.TYPICAL))
         if knobs is None:
             return Runner(self._stock, self._arguments)
-        kernel, key = self.kernel(knobs), frozenset(knobs.items())
+        kernel, key = self.kernel(knobs), _key(knobs)
         if key not in self._functions:
             parameters = self._body.parameters
             results = call_kernel(kernel, parameters, [result.type for result in self._body.results], {})

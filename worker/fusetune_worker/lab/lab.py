@@ -18,7 +18,7 @@ from fusetune_worker.lab import admission
 from fusetune_worker.lab.rewriter import Rewriter
 from fusetune_worker.lab.timing import Clock, elapsed, steady_allocator
 from fusetune_worker.lab.whole import Whole
-from fusetune_worker.protocol import Cut, Finding, Identity, Measurement, Opening, Plan, Race
+from fusetune_worker.protocol import Baseline, Cut, Finding, Identity, Measurement, Opening, Plan, Race
 
 
 class Lab:
@@ -49,7 +49,7 @@ class Lab:
     def run_stock(self) -> None:
         self._whole.runner(self._whole.stock)()
 
-    def time_stock(self) -> float:
+    def time_stock(self) -> Baseline:
         steady_allocator()
         return self._whole.time_stock()
 

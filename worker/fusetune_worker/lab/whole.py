@@ -14,13 +14,13 @@ from fusetune_compiler.runtime import Function, as_function
 from fusetune_schemas.options import InputRange
 from fusetune_worker.lab.sites import may_not_end
 from fusetune_worker.lab.timing import Clock, Ratio, Runner, duel, interleave, summarise
-from fusetune_worker.protocol import Finding, Race
+from fusetune_worker.protocol import Baseline, Finding, Race
 from fusetune_worker.verify.draws import HARD, Draw, Inputs
 from fusetune_worker.verify.examiner import Examiner, Program
 
 _STOCK_SECONDS = 0.05
 _DUEL_SECONDS = 0.25
-_RACE_SECONDS = 1.2
+_RACE_SECONDS = 1.5
 _RACE_BURST_SECONDS = 0.015
 _HARD_DRAW_SECONDS = 20.0
 
@@ -46,8 +46,10 @@ class Whole:
         signature = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
         return use.temp_size_in_bytes, use.temp_size_in_bytes + signature
 
-    def time_stock(self) -> float:
-        return statistics.median(*interleave([self.runner(self.stock)], self._clock, _STOCK_SECONDS))
+    def time_stock(self) -> Baseline:
+        idle = Runner(jax.jit(lambda flag: [~flag]), [jax.device_put(True)])
+        times = interleave([self.runner(self.stock), idle], self._clock, _STOCK_SECONDS)
+        return Baseline(seconds=statistics.median(times[0]), dispatch_seconds=min(times[1]))
 
     def compare(self, function: Function, rival: Function) -> float:
         return duel(self.runner(function), self.runner(rival), self._clock, _DUEL_SECONDS)
