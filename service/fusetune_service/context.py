@@ -10,12 +10,11 @@ from typing import Annotated, Concatenate, ParamSpec, TypeVar, cast
 
 import sqlalchemy as sa
 from fastapi import Depends, Request
-from fastapi.concurrency import run_in_threadpool
 
 from fusetune_schemas.api import TargetStatus
 from fusetune_schemas.settings import Settings
 from fusetune_store import cache, fleet
-from fusetune_store.database import Database
+from fusetune_store.database import POOL_SIZE, Database
 from fusetune_store.queue import Queue
 from fusetune_store.tokens import Keyring
 
@@ -50,7 +49,9 @@ class Context:
         self.hits: Counter[str] = Counter()
         """By config id, since the last `flush_hits`. A hit itself writes nothing."""
         self._directory: Directory | None = None
-        # Writes go one at a time in any case. Queued here, they leave the other threads to the reads.
+        # More readers than pooled connections would open and close connections all the time.
+        self._readers = ThreadPoolExecutor(POOL_SIZE - 1)
+        # Writes go one at a time in any case, and no read should wait behind them.
         self._writer = ThreadPoolExecutor(1)
 
     async def read(
@@ -60,13 +61,14 @@ class Context:
             with self.database.connect() as connection:
                 return query(connection, *args, **kwargs)
 
+        loop = asyncio.get_running_loop()
         try:
-            return await run_in_threadpool(run)
+            return await loop.run_in_executor(self._readers, run)
         except sa.exc.DBAPIError as error:
             if not error.connection_invalidated:
                 raise
         # The database has restarted. Trying again here is cheaper than a ping before every read.
-        return await run_in_threadpool(run)
+        return await loop.run_in_executor(self._readers, run)
 
     async def write(
         self, change: Statement[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs

@@ -11,7 +11,7 @@ from fusetune_schemas.problems import ProblemCode, Rejection
 from fusetune_schemas.queries import ConfigQuery
 from fusetune_store import chunks
 from fusetune_store.cache import Shelf
-from fusetune_store.database import Now
+from fusetune_store.database import Now, has_text
 from fusetune_store.paging import fetch_page
 from fusetune_store.tables import answers, archive_chunks, configs, documents, fusions
 
@@ -75,9 +75,7 @@ def list_entries(connection: sa.Connection, query: ConfigQuery) -> Page[CacheEnt
     if query.search:
         exact = (configs.c.id == query.search) | (configs.c.fingerprint == query.search)
         is_key = connection.scalar(sa.select(sa.exists().where(exact)))
-        matching = matching.where(
-            exact if is_key else configs.c.name.icontains(query.search, autoescape=True)
-        )
+        matching = matching.where(exact if is_key else has_text(connection, configs.c.name, query.search))
     return fetch_page(
         connection, matching, configs.c[query.sort], query, lambda ids: find_entries(connection, ids)
     )

@@ -14,6 +14,8 @@ from sqlalchemy.sql.functions import FunctionElement
 UNREACHABLE = (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError, sa.exc.TimeoutError)
 """The errors that may pass if the caller waits."""
 
+POOL_SIZE = 5
+
 _WRITE_LOCK = int.from_bytes(b"fusetune")
 
 _POSTGRESQL_OPTIONS = {
@@ -62,7 +64,9 @@ class Database:
     def _engine(self, **options: Any) -> sa.Engine:
         defaults = {"timeout": 30} if self.embedded else _POSTGRESQL_OPTIONS
         arguments = {key: value for key, value in defaults.items() if key not in self.url.query}
-        engine = sa.create_engine(self.url, connect_args=arguments, hide_parameters=True, **options)
+        engine = sa.create_engine(
+            self.url, connect_args=arguments, pool_size=POOL_SIZE, hide_parameters=True, **options
+        )
         if self.embedded:
             sa.event.listen(engine, "connect", _configure_sqlite)
         return engine
@@ -88,6 +92,12 @@ def _sqlite_now(*_: object, **__: object) -> str:
 @compiles(Now, "postgresql")
 def _postgresql_now(*_: object, **__: object) -> str:
     return "date_part('epoch', statement_timestamp())"
+
+
+def has_text(connection: sa.Connection, column: sa.Column[str], text: str) -> sa.ColumnElement[bool]:
+    """Whether `column` holds `text`, in any case. SQLite's plain LIKE ignores case, and is quicker."""
+    contains = column.contains if connection.dialect.name == "sqlite" else column.icontains
+    return contains(text, autoescape=True)
 
 
 def upsert(

@@ -12,7 +12,7 @@ from fusetune_schemas.options import TuneOptions
 from fusetune_schemas.problems import ProblemCode, Rejection
 from fusetune_schemas.queries import JobQuery
 from fusetune_store import cache, catalog, fleet, runs, tables
-from fusetune_store.database import Now
+from fusetune_store.database import Now, has_text
 from fusetune_store.paging import fetch_page
 from fusetune_store.queue import Queue
 from fusetune_store.runs import Request
@@ -97,7 +97,7 @@ def list_jobs(connection: sa.Connection, query: JobQuery) -> Page[Job]:
     if query.target:
         matching = matching.where(tables.runs.c.target_id == query.target)
     if query.search:
-        matching = matching.where(jobs.c.name.icontains(query.search, autoescape=True))
+        matching = matching.where(has_text(connection, jobs.c.name, query.search))
     return fetch_page(connection, matching, jobs.c.created_at, query, lambda ids: find(connection, ids))
 
 

@@ -99,7 +99,7 @@ class Cluster:
 
     def process_of(self, job):
         (pid,) = (worker.pid for worker in self.client.workers() if worker.id == job.worker_id)
-        return next(process for process in self._processes if process.pid == pid)
+        return psutil.Process(pid)
 
     def log(self):
         return (self.folder / "log").read_text()

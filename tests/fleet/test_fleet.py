@@ -50,7 +50,7 @@ def test_a_frozen_worker_loses_its_job_and_on_waking_adds_nothing_and_works_on(c
     gate.touch()
     other = cluster.start_worker()
     job = cluster.await_job(job)
-    assert cluster.process_of(job) is other
+    assert cluster.process_of(job).pid == other.pid
     other.terminate()
     other.wait()
     cluster.worker.resume()
