@@ -17,7 +17,8 @@ Maps = frozenset[IndexingMap]
 
 _CACHED_ELEMENTS = 1 << 16
 """What a reduction may read and still find in the cache afterwards."""
-_LINE_ELEMENTS = 16
+_CACHED_ROWS = 256
+"""The same, for a reduction across memory."""
 _DOT_BLOCK = 256
 """The rows or columns of a dot's result that share one evaluation of an operand."""
 _OVERLAP = 0.75
@@ -118,7 +119,7 @@ def _elements_read(parameter: Node, users: Iterable[Node]) -> int:
 
 @lru_cache(1 << 16)
 def _evaluations(maps: Maps, beside_dot: bool) -> int:
-    """Loops over one row share their values, so maps that differ only in their variables' names count once."""
+    """Loops over one row share their values, so maps that differ only in variable names count once."""
     counts: dict[object, int] = {}
     for each in maps:
         unused = math.prod(
@@ -146,8 +147,9 @@ def _is_far(access: IndexingMap) -> bool:
     along_memory = any(
         variable in access.ranges for result in access.results[-1:] for variable in result.variables
     )
-    reach = math.prod(each.extent for each in access.ranges) * (1 if along_memory else _LINE_ELEMENTS)
-    return reach > _CACHED_ELEMENTS
+    return math.prod(each.extent for each in access.ranges) > (
+        _CACHED_ELEMENTS if along_memory else _CACHED_ROWS
+    )
 
 
 @lru_cache(1 << 16)

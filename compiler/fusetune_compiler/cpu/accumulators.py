@@ -45,11 +45,11 @@ class Combiner:
         half = len(items) // 2
         return self.pair(self.tree(items[:half]), self.tree(items[half:])) if half else items[0]
 
-    def masked(self, values: Values, lanes: Lanes) -> Values:
+    def masked(self, values: Values, lanes: Lanes, neutral: Values) -> Values:
         if lanes.active == lanes.width:
             return values
         mask = vector_of(I1, [lane < lanes.active for lane in range(lanes.width)])
-        return tuple(self.builder.select(mask, *pair) for pair in zip(values, self.identity, strict=True))
+        return tuple(self.builder.select(mask, *pair) for pair in zip(values, neutral, strict=True))
 
     def across_lanes(self, values: Values) -> Values:
         """Scalars. Registers keep their width, so that the reducer's code is the same at every step."""
@@ -69,7 +69,7 @@ class Accumulator:
             shaped(register_type(each.dtype), combiner.width) for each in combiner.reducer.identity
         ]
         self._slots = [stack(combiner.builder, each) for each in self._types]
-        self._set(combiner.identity)
+        self.set(combiner.identity)
 
     def get(self) -> Values:
         return tuple(
@@ -78,8 +78,8 @@ class Accumulator:
         )
 
     def add(self, values: Values) -> None:
-        self._set(self._combiner.pair(self.get(), values))
+        self.set(self._combiner.pair(self.get(), values))
 
-    def _set(self, values: Values) -> None:
+    def set(self, values: Values) -> None:
         for slot, value in zip(self._slots, values, strict=True):
             self._combiner.builder.store(value, slot)

@@ -31,6 +31,10 @@ _ONE_THREAD = 1 << 19
 """Element operations that one thread finishes before a second has woken up."""
 
 
+_UNCACHED = 8 << 20
+"""Results this large may bypass the cache. Smaller ones should be there for whoever reads them next."""
+
+
 @dataclass(frozen=True)
 class CpuBackend:
     isa: Isa
@@ -61,8 +65,17 @@ class CpuSpace:
 
     def seeds(self) -> Sequence[Knobs]:
         workers = self._threads if work(walk(self._formula.stores)) > _ONE_THREAD else 1
-        first = Schedule(workers, grain=2 if self._has_dot else 8)
-        return self._distinct([first], ())
+        if self._has_dot:
+            first = Schedule(workers, grain=1, prefetch=0)
+            others = [
+                replace(first, vectors=3, swap=1),
+                replace(first, lane=1),
+                replace(first, skip=0, pairs=0),
+            ]
+        else:
+            first = Schedule(workers, grain=8)
+            others = [replace(first, lane=1)]
+        return self._distinct([first, *others], ())
 
     def neighbours(self, knobs: Knobs) -> Sequence[Knobs]:
         here = Schedule(**knobs)
@@ -72,12 +85,17 @@ class CpuSpace:
         options: dict[str, Sequence[int]] = {
             "workers": sorted({1, *(max(1, self._threads >> shift) for shift in range(4))}),
             "lane": (0, 1),
+            "prefetch": (0, 1),
+            "skip": (0, 64, 128),
+            "pairs": (0, 1),
             "keep": (3, 12, 1 << 9),
             "rows": (1, 2, 4),
             "vectors": (2, 3, 4, 8) if self._has_dot else (1, 2, 4, 8),
             "grain": (1, 2, 8, 32),
             "swap": (0, 1),
-            "streaming": (0, 1),
+            "streaming": (0, 1)
+            if sum(each.type.bytes for each in self._formula.outputs) >= _UNCACHED
+            else (),
             "packing": tuple(Packing),
             "cache": (128, 256, 512, 2048),
             "column": (16, 64, 256),
@@ -154,4 +172,4 @@ class CpuSpace:
 
 
 def _hints(schedule: Schedule) -> Hints:
-    return Hints(schedule.prefetch, bool(schedule.streaming))
+    return Hints(bool(schedule.prefetch), bool(schedule.streaming))

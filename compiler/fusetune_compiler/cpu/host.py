@@ -7,6 +7,8 @@ from functools import cache
 
 import llvmlite.binding as llvm
 
+CACHE_LINE = 64
+
 # Kernels may use these extensions and no others, so a `.tuned` file loads wherever they are present.
 _USABLE = frozenset(
     {

@@ -70,7 +70,7 @@ def _worth_keeping(sweep: Sweep, homes: Homes, least_cost: int) -> list[Term]:
                 needed = postorder(
                     effect.children, lambda t: () if isinstance(t, Reduction) or reloaded(t) else t.children
                 )
-                kept |= dict.fromkeys([term for term in needed if reloaded(term)])
+                kept.update(dict.fromkeys([term for term in needed if reloaded(term)]))
     return list(kept)
 
 

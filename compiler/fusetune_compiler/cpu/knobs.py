@@ -35,5 +35,9 @@ class Schedule:
     """The most rows that one program reduces."""
     depth: int = 4096
     """The most products that one program adds up."""
-    prefetch: int = 0
+    skip: int = 64
+    """The rows for which masked blocks of a dot are skipped together, or 0 to skip none."""
+    pairs: int = 1
+    """Whether dots of 16-bit values use the instructions that take two products at once."""
+    prefetch: int = 1
     streaming: int = 0

@@ -15,13 +15,15 @@ from llvmlite import ir
 
 from fusetune_compiler.cpu import ffi, flow
 from fusetune_compiler.cpu.flow import POINTER, VOID
-from fusetune_compiler.cpu.host import Isa
+from fusetune_compiler.cpu.host import CACHE_LINE, Isa
 from fusetune_compiler.cpu.link import ENTRY
 from fusetune_compiler.cpu.math.primitives import I32, I64, intrinsic
-from fusetune_compiler.cpu.render import CACHE_LINE
 from fusetune_compiler.tiles.program import Program, Routine
+from fusetune_compiler.tiles.terms import Memory
 
 _SPINS_BEFORE_YIELD = 1 << 10
+_HUGE_PAGE = 2 << 20
+_MADV_HUGEPAGE = 14
 
 
 class Launcher:
@@ -42,19 +44,36 @@ class Launcher:
         builder = flow.define(self._module, ENTRY, [POINTER], POINTER, linkage="external")
         (frame,) = builder.function.args
         ffi.answer_metadata_query(builder, frame)
+        table = flow.stack(builder, POINTER, self._pointers)
+        ffi.copy_pointers(builder, frame, table, self._pointers)
+        self._ask_for_huge_pages(builder, table)
         if self._workers > 1:
             size = self._counters * CACHE_LINE + 8 * self._pointers
             state = intrinsic(builder, "calloc", POINTER, [I64(1), I64(size)])
             with builder.if_then(builder.icmp_unsigned("!=", state, POINTER(None))):
                 self._share(builder, frame, state, execute)
                 builder.ret(POINTER(None))
-        table = flow.stack(builder, POINTER, self._pointers)
-        ffi.copy_pointers(builder, frame, table, self._pointers)
         with flow.counted(
             builder, I64(0), I64(sum(launch.programs for launch in self._program.launches))
         ) as number:
             builder.call(execute, [table, I64(0), number])
         builder.ret(POINTER(None))
+
+    def _ask_for_huge_pages(self, builder: ir.IRBuilder, table: ir.Value) -> None:
+        """Large results tend to be fresh from the kernel, and faulting them in 4 KiB at a time takes several
+        times longer than computing them. NumPy gives the same advice for its arrays."""
+        program = self._program
+        for position, buffer in enumerate(program.buffers if "linux" in self._isa.triple else ()):
+            fresh = buffer.memory is Memory.SCRATCH or (
+                buffer.memory is Memory.OUTPUT and buffer.number not in program.updates
+            )
+            if fresh and buffer.type.bytes >= 2 * _HUGE_PAGE:
+                start = builder.load(flow.offset(builder, table, position, I64), typ=I64)
+                first, last = (
+                    builder.and_(builder.add(start, I64(size)), I64(-_HUGE_PAGE))
+                    for size in (_HUGE_PAGE - 1, buffer.type.bytes)
+                )
+                intrinsic(builder, "madvise", I32, [first, builder.sub(last, first), I32(_MADV_HUGEPAGE)])
 
     def _share(self, builder: ir.IRBuilder, frame: ir.Value, state: ir.Value, execute: ir.Function) -> None:
         work = self._write_work(execute)
@@ -69,8 +88,8 @@ class Launcher:
         ffi.copy_pointers(builder, frame, self._table(builder, state), self._pointers)
         builder.store(I64(self._workers), state)
         with flow.counted(builder, I64(1), I64(self._workers)):
-            with builder.if_then(ffi.schedule(builder, frame, task.function, state)):
-                builder.atomic_rmw("sub", state, I64(1), "acq_rel")
+            refused = ffi.schedule(builder, frame, task.function, state)
+            builder.atomic_rmw("sub", state, builder.zext(refused, I64), "acq_rel")
         builder.call(work, [state, I64(0)])
 
     def _write_execute(self, functions: Mapping[Routine, ir.Function]) -> ir.Function:

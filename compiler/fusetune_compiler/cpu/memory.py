@@ -103,9 +103,9 @@ class Address:
         else:
             builder.store(value, self._pointer(start), align=alignment)
 
-    def prefetch(self, *, write: bool = False, level: int = 1) -> None:
+    def prefetch(self) -> None:
         """Prefetching never faults, so the offset may be anything."""
-        arguments = [self._pointer(self.offset), I32(write), I32(4 - level), I32(1)]
+        arguments = [self._pointer(self.offset), I32(0), I32(3), I32(1)]
         intrinsic(self._builder, "llvm.prefetch.p0", VOID, arguments)
 
     def _load_scalar(self) -> ir.Value:

@@ -3,17 +3,19 @@
 import itertools
 from collections import ChainMap, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 
 from llvmlite import ir
 
 from fusetune_compiler.cpu import flow
 from fusetune_compiler.cpu.accumulators import Accumulator, Combiner, Values
 from fusetune_compiler.cpu.frames import Context, Frame, Place, Span
-from fusetune_compiler.cpu.host import Isa
+from fusetune_compiler.cpu.host import CACHE_LINE, Isa
 from fusetune_compiler.cpu.indices import Indices
 from fusetune_compiler.cpu.math import Arithmetic
 from fusetune_compiler.cpu.math.primitives import I64, intrinsic
+from fusetune_compiler.cpu.pairs import is_paired, multiply_add
 from fusetune_compiler.cpu.prefetch import prefetch
 from fusetune_compiler.cpu.segments import Segment, segments
 from fusetune_compiler.indexing.expr import ZERO, Variable, unflatten
@@ -30,7 +32,6 @@ from fusetune_compiler.tiles.program import (
 )
 from fusetune_compiler.tiles.terms import Axis, Buffer, Load, Memory, Reduction, Result, Store
 
-CACHE_LINE = 64
 _CHAINS = 4
 """Independent accumulators that hide the latency of an addition."""
 _COPIES = 12
@@ -41,7 +42,7 @@ _COPIES = 12
 class Hints:
     """Choices that change how memory is touched, and never what is computed."""
 
-    prefetch: int = 0
+    prefetch: bool = False
     streaming: bool = False
 
 
@@ -73,11 +74,25 @@ def render(module: ir.Module, name: str, routine: Routine, isa: Isa, hints: Hint
         indices.known[number] = indices.scalar(expr)
 
     arithmetic = Arithmetic(builder, isa)
-    for sweep in routine.sweeps:
-        context = Context(builder, arithmetic, pointers, sweep.tiling, sweep.tiling.width)
-        _SweepWriter(context, routine.grid, hints).write(sweep, indices)
+
+    def write(hints: Hints) -> None:
+        for sweep in routine.sweeps:
+            context = Context(builder, arithmetic, pointers, sweep.tiling, sweep.tiling.width)
+            _SweepWriter(context, routine.grid, hints).write(
+                sweep, Indices(builder, indices.known.new_child())
+            )
+
     if hints.streaming:
-        builder.fence("seq_cst")  # Streaming stores are not ordered with the flag that announces them.
+        # Streaming stores fault unless they are aligned, which a donated buffer need not be.
+        addresses = (
+            builder.ptrtoint(pointers[each], I64) for each in shared.values() if each.memory is Memory.OUTPUT
+        )
+        misalignment = builder.and_(reduce(builder.or_, addresses, I64(0)), I64(CACHE_LINE - 1))
+        with builder.if_then(builder.icmp_unsigned("==", misalignment, I64(0))):
+            write(hints)
+            builder.fence("seq_cst")  # Nor are they ordered with the count that announces them.
+            builder.ret_void()
+    write(replace(hints, streaming=False))
     builder.ret_void()
     return function
 
@@ -130,32 +145,31 @@ class _SweepWriter:
                 spans = {**frame.spans, axis: Span((counter.expr + segment.first) * tile, segment.length)}
                 inner = Frame(self._context, frame.indices.nested(counter, value), spans, frame)
                 if self._hints.prefetch:
-                    prefetch(inner, self._loops, self._grid, self._hints.prefetch)
+                    prefetch(inner, self._loops, outputs=not self._hints.streaming)
                 self._body(inner, loop.body)
         self._loops.pop()
         self._copies //= len(pieces)
 
     def _bounds(self, frame: Frame, axis: Axis, segment: Segment) -> tuple[ir.Value, ir.Value]:
-        """The tiles of `segment` that lie in this program's block, counted from the segment's first."""
-        if (block := self._grid.block(axis)) is None:
+        """The tiles of `segment` that lie in this program's window, counted from the segment's first."""
+        if (window := self._grid.window(axis)) is None:
             return I64(0), I64(segment.count)
-        tiles = block.size // self._context.tiling.tile[axis]
-        first = block.index.expr * tiles - segment.first
-        start, stop = frame.indices.scalar(first), frame.indices.scalar(first + tiles)
+        tiles = window.granule // self._context.tiling.tile[axis]
+        first, last = (edge * tiles - segment.first for edge in (window.start, window.stop))
+        start, stop = frame.indices.scalar(first), frame.indices.scalar(last)
         if first.low < 0:
             start = intrinsic(self._builder, "llvm.smax.i64", I64, [start, I64(0)])
-        if first.high + tiles > segment.count:
+        if last.high > segment.count:
             stop = intrinsic(self._builder, "llvm.smin.i64", I64, [stop, I64(segment.count)])
         return start, stop
 
     def _store(self, frame: Frame, store: Store) -> None:
         final = store.buffer.memory is Memory.OUTPUT
         # The output may share an input's buffer, so loads that come first in the text cannot wait.
-        for term, definition in list(frame.definitions.items()) if final else ():
-            if isinstance(definition, Load) and definition.buffer.memory is Memory.INPUT:
-                if definition.offset is store.offset:
-                    for place in frame.places(term.axes):
-                        frame.value(term, place)
+        for term in list(frame.definitions) if final else ():
+            if isinstance(term, Load) and term.offset is store.offset:
+                for place in frame.places(term.axes):
+                    frame.value(term, place)
         frame.store(store, streaming=final and self._hints.streaming)
 
     def _combiner(self, reduction: Reduction) -> Combiner:
@@ -175,18 +189,23 @@ class _SweepWriter:
     def _accumulate(self, frame: Frame, reduction: Reduction) -> None:
         combiner, lane = self._combiner(reduction), self._context.tiling.lane
         batches: dict[Accumulator, list[Values]] = defaultdict(list)
+        paired = is_paired(reduction)
+        terms = reduction.factors if paired else reduction.values
         for step in frame.places(reduction.bound):
             for free, chains in self._accumulators[reduction]:
                 place = {**free, **step}
-                values = tuple(
-                    frame.value(each, place, vector=bool(combiner.width)) for each in reduction.values
-                )
+                values = tuple(frame.value(each, place, vector=bool(combiner.width)) for each in terms)
                 accumulator = chains[0]
                 if lane and lane in step:
-                    values = combiner.masked(values, frame.lanes(lane, place))
+                    neutral = tuple(each.type(None) for each in values) if paired else combiner.identity
+                    values = combiner.masked(values, frame.lanes(lane, place), neutral)
                     accumulator = chains[step[lane] // self._context.width % len(chains)]
-                # A product goes straight in, as one fused multiply-add. Sums are more exact as trees.
-                accumulator.add(values) if reduction.factors else batches[accumulator].append(values)
+                if paired:
+                    accumulator.set((multiply_add(self._builder, *accumulator.get(), *values),))
+                elif reduction.factors:
+                    accumulator.add(values)  # Straight in, as one fused multiply-add.
+                else:
+                    batches[accumulator].append(values)  # Sums are more exact as trees.
         for accumulator, batch in batches.items():
             accumulator.add(combiner.tree(batch))
 

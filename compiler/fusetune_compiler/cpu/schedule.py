@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.cpu import tiling as tilings
 from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.keeping import keep
 from fusetune_compiler.cpu.knobs import Schedule
+from fusetune_compiler.cpu.pairs import pair_dots
 from fusetune_compiler.cpu.staging import Locals, sweep_groups, worth_staging
+from fusetune_compiler.cpu.windows import narrow_to_masks
 from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.program import Grid, Routine, Sweep, Tiling
@@ -18,17 +21,21 @@ LEAST_WORK = 1 << 15
 """Per program, in element operations: below this, claiming a program costs more than it balances."""
 _SHORT_RUN = 1024
 """Bytes of a contiguous run at which memory is half as fast as on a long one."""
+_SMALL_LOCAL = 32 << 10
 _LARGEST_LOCAL = 64 << 20
 
 
 def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Routine:
+    nest, windows = narrow_to_masks(nest, schedule.skip) if schedule.skip else (nest, ())
     fixed = (nest.split,) if nest.split else ()
-    tiling = tilings.choose(nest.stores, Grid(fixed), isa, schedule, schedule.lane)
+    if schedule.pairs:
+        nest = replace(nest, stores=pair_dots(nest.stores, Grid(fixed, windows), isa))
+    tiling = tilings.choose(nest.stores, Grid(fixed, windows), isa, schedule, schedule.lane)
     sizes = {axis: axis.extent for axis in tiling.tile if axis in nest.rows and not Grid(fixed).block(axis)}
 
     def grid() -> Grid:
         blocks = [*fixed, *(Block(axis, size) for axis, size in sizes.items() if size < axis.extent)]
-        return Grid(tuple(sorted(blocks, key=lambda block: list(tiling.tile).index(block.axis))))
+        return Grid(tuple(sorted(blocks, key=lambda block: list(tiling.tile).index(block.axis))), windows)
 
     def halved(axis: Axis) -> dict[Axis, int]:
         return sizes | {axis: math.ceil(sizes[axis] / 2 / tiling.tile[axis]) * tiling.tile[axis]}
@@ -45,8 +52,15 @@ def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Rou
         stores = (
             each for each in routine.accesses if isinstance(each, Store) and each.buffer in routine.locals
         )
-        large = [store for store in stores if store.buffer.type.bytes > schedule.cache * 1100]
-        if (option := finer([axis for axis in sizes if any(axis in store.axes for store in large)])) is None:
+        largest = max(stores, key=lambda store: store.buffer.type.bytes, default=None)
+        if (
+            not largest
+            or largest.buffer.type.bytes <= _SMALL_LOCAL
+            or not (option := finer([axis for axis in sizes if axis in largest.axes]))
+        ):
+            break
+        fits = largest.buffer.type.bytes <= schedule.cache * 1100
+        if fits and _traffic(nest, option) > _traffic(nest, sizes):
             break
         sizes = option
     if any(buffer.type.bytes > _LARGEST_LOCAL for buffer in routine.locals):
@@ -71,13 +85,13 @@ def _sweeps(
     stores: Sequence[Store], tiling: Tiling, grid: Grid, buffers: Locals, isa: Isa, schedule: Schedule
 ) -> list[Sweep]:
     own = sweep(stores, grid, tiling)
-    staged = [buffers.hold(term, tiling) for term in worth_staging(own, stores, grid, schedule)]
-    if not staged:
+    if not (terms := worth_staging(own, stores, grid, schedule)):
         return [keep(own, schedule.keep, buffers)]
+    staged = [buffers.hold(term, tiling) for term in terms]
     earlier = [
         each
         for group in sweep_groups(staged)
         for each in _sweeps(group, tilings.choose(group, grid, isa, schedule), grid, buffers, isa, schedule)
     ]
     loads: dict[Term, Term] = {store.value: Load(store.buffer, store.offset) for store in staged}
-    return [*earlier, keep(sweep(rewrite(stores, replacements=loads), grid, tiling), schedule.keep, buffers)]
+    return [*earlier, *_sweeps(rewrite(stores, replacements=loads), tiling, grid, buffers, isa, schedule)]

@@ -7,10 +7,11 @@ that a column reduction needs.
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 
+from fusetune_compiler.cpu.host import CACHE_LINE
 from fusetune_compiler.cpu.knobs import Packing, Schedule
-from fusetune_compiler.cpu.render import CACHE_LINE
 from fusetune_compiler.cpu.tiling import unit_cost
 from fusetune_compiler.indexing.expr import Expr, flatten
 from fusetune_compiler.ir.graph import postorder
@@ -60,7 +61,7 @@ class Locals:
                 (self._position(axis) // tile[axis], -(-self._grid.span(axis) // tile[axis]))
                 for axis in spanned
             ]
-            inner = sorted(reversed(axes), key=lambda axis: axis is tiling.lane)
+            inner = sorted(axes, key=lambda axis: (axis is tiling.lane, -axes.index(axis)))
             index += [(axis.expr % tile[axis], tile[axis]) for axis in inner]
         positions, shape = [expr for expr, _ in index], [extent for _, extent in index]
         buffer = Buffer(
@@ -85,23 +86,30 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
             repeats[term] = max(trips, repeats.get(term, 1))
     factors = {factor for dot in find(Reduction, stores) for factor in dot.factors}
 
-    def wanted(term: Term) -> bool:
-        if (
-            isinstance(term, Store | Reduction)
-            or not term.axes
-            or any(axis not in sweep.tiling.tile for axis in term.axes)
-        ):
-            return False
+    being_staged = {store.value for store in stores if store.buffer.memory is Memory.LOCAL}
+
+    def eligible(term: Term) -> bool:
+        local = term in being_staged or (isinstance(term, Load) and term.buffer.memory is Memory.LOCAL)
+        return not (local or isinstance(term, Store | Reduction) or term.axes.isdisjoint(sweep.tiling.tile))
+
+    def wasteful(term: Term) -> bool:
         count = repeats.get(term.reduction if isinstance(term, Result) else term, 1)
         if term in factors and not isinstance(term, Load):
             return count > 1 or lane not in term.axes
         if term in factors and schedule.packing >= (Packing.VECTORS if lane in term.axes else Packing.BOTH):
             return count >= _WORTH_PACKING or (count > 1 and unit_cost(term, lane) > 1)
+        if isinstance(term, Result) and lane not in (*term.axes, *term.reduction.bound):
+            # In a sweep of its own it has a lane axis of its own.
+            return count > 1 or grid.points(term.axes) >= sweep.tiling.width
         return count > 1 and sum(_costs(term, lane)) >= _WORTH_STAGING
 
-    return [
-        term for term in postorder(stores, lambda term: () if wanted(term) else term.children) if wanted(term)
-    ]
+    def outermost(wanted: Callable[[Term], bool]) -> list[Term]:
+        stops = cache(lambda term: eligible(term) and wanted(term))
+        return list(filter(stops, postorder(stores, lambda term: () if stops(term) else term.children)))
+
+    # A reduction that the earlier sweep computes anyway should not be computed again in this one.
+    known = set(find(Result, outermost(wasteful)))
+    return outermost(lambda term: term in known or wasteful(term))
 
 
 def _costs(term: Term, lane: Axis | None) -> Iterator[int]:

@@ -18,12 +18,13 @@ from fusetune_compiler.tiles.terms import (
     Store,
     Term,
     find,
-    points,
     walk,
 )
 
 _TRANSPOSE, _GATHER, _FOLD = 6, 24, 10
 """Costs, in vector additions, of a register moved by transposing or lane by lane, and of one folded."""
+_MOST_ROWS = 12
+"""Beyond this, a register block's rows run out of address registers."""
 _LARGE_BODY = 200
 """The cost of an element above which unrolling gains nothing."""
 
@@ -50,14 +51,14 @@ def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[tuple[floa
 
     def cost(lane: Axis) -> float:
         span = grid.span(lane)
-        share = -(-span // _width(terms, lane, span, isa)) / span
+        share = -(-span // _width(_prominent(terms, lane, grid), span, isa)) / span
         total = 0.0
         for term in terms:
             axes = term.axes.union(term.bound) if isinstance(term, Reduction) else term.axes
-            total += points(axes) * unit_cost(term, lane) * (share if lane in axes else 1)
+            total += grid.points(axes) * unit_cost(term, lane) * (share if lane in axes else 1)
             if isinstance(term, Reduction) and lane in term.bound:
                 # Along its contracted axis, a dot reuses each register less.
-                total += points(term.axes) * _FOLD + (points(axes) * share if term.factors else 0)
+                total += grid.points(term.axes) * _FOLD + (grid.points(axes) * share if term.factors else 0)
         return total
 
     return sorted(((cost(axis), axis) for axis in reversed(_axes(terms, grid))), key=lambda pair: pair[0])
@@ -68,10 +69,15 @@ def _axes(terms: Sequence[Term], grid: Grid) -> list[Axis]:
     return [axis for axis in ordered_axes(terms) if axis not in numbers]
 
 
-def _width(terms: Sequence[Term], lane: Axis, span: int, isa: Isa) -> int:
-    sizes = (
-        term.dtype.computed_as.bytes for term in terms if lane in term.axes and not isinstance(term, Index)
-    )
+def _prominent(terms: Sequence[Term], lane: Axis, grid: Grid) -> list[Term]:
+    """The vector terms of the innermost loops."""
+    sizes = {term: grid.points(term.axes) for term in terms if lane in term.axes}
+    largest = max(sizes.values(), default=0)
+    return [term for term, size in sizes.items() if size * 4 >= largest]
+
+
+def _width(terms: Sequence[Term], span: int, isa: Isa) -> int:
+    sizes = (term.dtype.computed_as.bytes for term in terms if not isinstance(term, Index))
     return min(isa.vector_bytes // max(sizes, default=4), 1 << max(1, (span - 1).bit_length()))
 
 
@@ -91,18 +97,20 @@ def choose(stores: Sequence[Store], grid: Grid, isa: Isa, schedule: Schedule, ra
     # A packed buffer is contiguous only within one of its tiles.
     packed = [atom for store in stores for atom, _ in store.offset.terms if isinstance(atom, Remainder)]
     limit = min([grid.span(lane), *(atom.divisor for atom in packed if atom.dividend is lane.expr)])
-    width = _width(terms, lane, limit, isa)
+    prominent = _prominent(terms, lane, grid)
+    width = _width(prominent, limit, isa)
     if dots := outermost_dots(stores):
         wanted = _dot_tile(dots, lane, width, grid, isa, schedule)
     else:
-        wanted = _plain_tile(terms, order, lane, width, schedule)
+        wanted = _plain_tile(prominent, order, lane, width, schedule)
     wanted[lane] = (
         min(wanted[lane], limit) if limit == grid.span(lane) else _divisor(limit, wanted[lane], width)
     )
 
     def fitted(axis: Axis) -> int:
         size = min(wanted.get(axis, 1), grid.span(axis))
-        return _divisor(grid.span(axis), size, width if axis is lane else 1) if grid.block(axis) else size
+        window = grid.window(axis)
+        return _divisor(window.granule, size, width if axis is lane else 1) if window else size
 
     return Tiling({axis: fitted(axis) for axis in order}, lane, width)
 
@@ -129,10 +137,8 @@ def _loop_order(stores: Sequence[Store], axes: list[Axis], lane: Axis, schedule:
 
 
 def _plain_tile(
-    terms: Sequence[Term], order: list[Axis], lane: Axis, width: int, schedule: Schedule
+    large: Sequence[Term], order: list[Axis], lane: Axis, width: int, schedule: Schedule
 ) -> dict[Axis, int]:
-    size = max(points(term.axes) for term in terms)
-    large = [term for term in terms if lane in term.axes and points(term.axes) * 4 >= size]
     across = [term.contiguous for term in large if isinstance(term, Access) and _transposable(term, lane)]
     if across and across[0]:
         return {lane: width, across[0]: width}
@@ -147,7 +153,7 @@ def _dot_tile(
     dots: list[Reduction], lane: Axis, width: int, grid: Grid, isa: Isa, schedule: Schedule
 ) -> dict[Axis, int]:
     """As many accumulators as leave room for one step's operands."""
-    dot = max(dots, key=lambda dot: points(dot.axes) * points(dot.bound))
+    dot = max(dots, key=lambda dot: grid.points(dot.axes) * grid.points(dot.bound))
     siblings = sum(other.bound == dot.bound for other in dots)
     left, right = (
         sorted(dot.axes - factor.axes, key=lambda axis: (grid.span(axis), axis.name))
@@ -158,10 +164,17 @@ def _dot_tile(
         return {lane: width * schedule.rows} | {
             own[-1]: max(1, side // siblings) for own in (left, right) if own
         }
-    vectors = min(max(1, schedule.vectors * isa.registers // 32 // siblings), -(-grid.span(lane) // width))
+    rows = right if lane in left else left or right
+    span = grid.span(rows[-1]) if rows else 1
+    registers = (isa.registers - 2) // siblings
+    vectors = min(schedule.vectors * isa.registers // 32 // siblings, registers // (min(span, 5) + 1))
+    vectors = _balanced(-(-grid.span(lane) // width), max(1, vectors))
     tile = {lane: vectors * width, dot.bound[-1]: schedule.rows}
-    if own := right if lane in left else left or right:
-        most = max(1, (isa.registers - 2) // siblings // vectors - 1)
-        span = grid.span(own[-1])
-        tile[own[-1]] = -(-span // -(-span // min(most, 14)))
-    return tile
+    return tile | {
+        axis: _balanced(span, max(1, min(registers // vectors - 1, _MOST_ROWS))) for axis in rows[-1:]
+    }
+
+
+def _balanced(whole: int, most: int) -> int:
+    """The least size that covers `whole` in as few pieces as `most` does."""
+    return -(-whole // -(-whole // most))

@@ -41,9 +41,9 @@ def _layers(graph: Graph, machine: Machine) -> list[list[Node]]:
         above = max((heights[user] for user in graph.users[node]), default=0)
         heights[node] = above + (node.op not in (Op.GET, Op.RESHAPE))
     for node in graph.nodes:
-        if can_merge(node) and node["kind"] is not FusionKind.DOT:
-            if cost.traffic(node.regions[0]).seconds(machine) < _SMALL * machine.launch_seconds:
-                layers[heights[node]].append(node)
+        plain = can_merge(node) and node["kind"] is not FusionKind.DOT
+        if plain and cost.traffic(node.regions[0]).seconds(machine) < _SMALL * machine.launch_seconds:
+            layers[heights[node]].append(node)
     return [layer for layer in layers.values() if len(layer) > 1]
 
 

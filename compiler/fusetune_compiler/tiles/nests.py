@@ -219,7 +219,8 @@ class _Stager:
             each for each in find(Reduction, reduction.values) if not each.axes.isdisjoint(reduction.bound)
         ]
         shared = reduction.axes.intersection(*(each.axes for each in inner))
-        across = streamed_axis([reduction]) in reduction.axes
+        moving = [load for load in find(Load, [reduction]) if not load.axes.isdisjoint(reduction.bound)]
+        across = streamed_axis(moving) in reduction.axes
         longest = policy.depth if reduction.factors else policy.column if across else policy.row
         pieces = length / longest
         effort = work(walk([reduction]))

@@ -17,7 +17,8 @@ def show(program: Program) -> str:
             lines.append(f"  routine{number}({', '.join(map(str, part.buffers))})")
     for routine, number in numbers.items():
         blocks = ", ".join(f"{block.axis}: {block.size}" for block in routine.grid.blocks)
-        lines += ["", f"routine{number} blocks({blocks})", *_routine(routine)]
+        windows = (f"  {w.axis} in {w.granule} * [{w.start}, {w.stop})" for w in routine.grid.windows)
+        lines += ["", f"routine{number} blocks({blocks})", *windows, *_routine(routine)]
     return "\n".join(lines)
 
 

@@ -6,10 +6,11 @@ end of its axis; renderers mask such positions at each load, store and `Accumula
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from fusetune_compiler.indexing.expr import Expr
 from fusetune_compiler.tiles.terms import Access, Axis, Block, Buffer, Memory, Reduction, Store, Term
 
 
@@ -45,7 +46,7 @@ class Close:
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """Step tile by tile along the program's block of `axis`, or along all of it if it has no block."""
+    """Step tile by tile along the program's window of `axis`, or along all of it if it has none."""
 
     axis: Axis
     body: tuple["Statement", ...]
@@ -72,10 +73,22 @@ def accesses(body: Sequence[Statement]) -> Iterator[Access]:
 
 
 @dataclass(frozen=True)
+class Window:
+    """The part of an axis that a program's loops cover: from `start` to `stop`, which depend on the program's
+    blocks and count in granules, as far as that lies within the axis. Tiles divide the granule."""
+
+    axis: Axis
+    start: Expr
+    stop: Expr
+    granule: int
+
+
+@dataclass(frozen=True)
 class Grid:
     """One program for each combination of blocks; the last block varies fastest."""
 
     blocks: tuple[Block, ...] = ()
+    windows: tuple[Window, ...] = ()
 
     @property
     def programs(self) -> int:
@@ -83,6 +96,17 @@ class Grid:
 
     def block(self, axis: Axis) -> Block | None:
         return next((block for block in self.blocks if block.axis is axis), None)
+
+    def window(self, axis: Axis) -> Window | None:
+        """What a program covers of `axis`, unless that is all of it."""
+        if block := self.block(axis):
+            return Window(axis, block.index.expr, block.index.expr + 1, block.size)
+        return next((window for window in self.windows if window.axis is axis), None)
+
+    def points(self, axes: Iterable[Axis]) -> int:
+        """How many positions along `axes` one program covers."""
+        numbers = [block.index for block in self.blocks]
+        return math.prod(self.span(axis) for axis in axes if axis not in numbers)
 
     def span(self, axis: Axis) -> int:
         """How much of `axis` one program covers."""

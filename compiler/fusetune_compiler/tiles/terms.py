@@ -321,6 +321,12 @@ def apply(op: Op, operands: Sequence[Term], dtype: DType, direction: Direction |
         return operands[1 if operands[0].value else 2]
     if op is Op.SELECT and tuple(operands[1:]) == (scalar(True, DType.PRED), scalar(False, DType.PRED)):
         return operands[0]
+    if (
+        op is Op.AND
+        and dtype is DType.PRED
+        and (known := [each for each in operands if isinstance(each, Constant)])
+    ):
+        return operands[operands[0] is known[0]] if known[0].value else known[0]
     if any(isinstance(term, Index) for term in operands):
         indices = [index for term in operands if (index := _as_index(term))]
         if len(indices) == len(operands) and (folded := _on_indices(op, indices, dtype, direction)):
@@ -380,3 +386,10 @@ def rewrite(
             operands = tuple(new[operand] for operand in term.operands)
             new[term] = rule(term if same else term.rebuilt(operands, term.expr.substitute(values, resolve)))
     return tuple(cast(T, new[root]) for root in roots)
+
+
+def at(term: Term, axis: Axis, position: Expr, replacements: Mapping[Term, Term] = {}) -> Term:
+    """`term` at another position along `axis`. Reductions that do not depend on the axis stay as they are,
+    although they may run over it."""
+    settled: dict[Term, Term] = {each: each for each in find(Result, [term]) if axis not in each.axes}
+    return rewrite([term], replacements=settled | dict(replacements), values={axis: position})[0]

@@ -92,12 +92,15 @@ class _BFloat(ir.Type):  # type: ignore[misc]
         return "bfloat"
 
 
+BFLOAT = _BFloat()
+
+
 def narrow_to_bf16(x: Value) -> Value:
     """The bits of the nearest bf16, with denormals flushed whatever the processor's mode."""
     name = "llvm.x86.avx512bf16.cvtneps2bf16.512"
 
     def instruction(register: ir.Value) -> ir.Value:
-        narrowed = intrinsic(x.builder, name, ir.VectorType(_BFloat(), 16), [register])
+        narrowed = intrinsic(x.builder, name, ir.VectorType(BFLOAT, 16), [register])
         return x.builder.bitcast(narrowed, ir.VectorType(I16, 16))
 
     return _by_register(instruction, x)

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from fusetune_compiler.backend import Machine
 from fusetune_compiler.ir.graph import Graph, Node
 from fusetune_compiler.ir.ops import Op
+from fusetune_compiler.ir.types import DType
 from fusetune_compiler.passes.fusion.groups import Group, Merge
 
 MAX_OPS = 400
 _MAX_MAPS = 12
 """The most distinct indices at which a fusion may read one node. Each is a copy of that node's code."""
 _MAX_USERS = 16
+_MASK_OPS = 32
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,11 @@ class Queue:
                 return Verdict(producer, (consumer,), 0, refusal)
             merged = self._plan(producer, consumer).work
             gain += consumer.work.estimate(self._machine) - merged.estimate(self._machine)
-        return Verdict(producer, tuple(readers), gain)
+        # A mask made of indices is worth more than its bytes: a kernel that sees it can skip by it.
+        is_mask = (
+            not producer.reads and producer.root.dtype is DType.PRED and len(producer.members) <= _MASK_OPS
+        )
+        return Verdict(producer, tuple(readers), math.inf if is_mask else gain)
 
     def _refusal(self, producer: Group, consumer: Group) -> str:
         if producer.root.op is Op.DYNAMIC_UPDATE_SLICE or any(
