@@ -1,6 +1,10 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# With a CUDA plugin installed, JAX and the worker would otherwise pick the GPU, or fail for want of one.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
 
 
 @pytest.fixture(scope="session")

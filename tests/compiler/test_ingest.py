@@ -11,7 +11,7 @@ from fusetune_compiler.emit import to_stablehlo
 from fusetune_compiler.ingest import ingest
 from fusetune_compiler.ir.fingerprint import fingerprint
 from fusetune_compiler.ir.graph import Graph, Module, constant, literal
-from fusetune_compiler.ir.ops import Op
+from fusetune_compiler.ir.ops import Op, Precision
 from fusetune_compiler.ir.types import DType
 from fusetune_compiler.ir.verifier import verify
 from fusetune_compiler.runtime import as_function
@@ -134,7 +134,7 @@ def test_a_wider_reducer_gets_converted_operands():
         (lambda x: lax.bitcast_convert_type(x, jnp.int32), ["bitcast_convert"]),
         (lambda x: lax.bitcast_convert_type(x, jnp.int8), ["opaque"]),
         (lambda x: lax.dot(x.T, x), ["transpose", "dot"]),
-        (lambda x: lax.dot(x.T, x, precision="F32_F32_F32"), ["transpose", "opaque"]),
+        (lambda x: lax.dot(x.T, x, precision="BF16_BF16_F32"), ["transpose", "opaque"]),
         (lambda x: lax.exp(x, accuracy=lax.AccuracyMode.DEFAULT), ["exp"]),
         (lambda x: lax.exp(x, accuracy=lax.AccuracyMode.HIGHEST), ["opaque"]),
         (lambda x: lax.exp(x, accuracy=lax.Tolerance(atol=1e-3, rtol=0.0, ulps=1)), ["opaque"]),
@@ -207,3 +207,25 @@ def test_a_long_chain_needs_no_recursion():
     lines = (f"x{n + 1} = f32[4] negate(x{n})" for n in range(20_000))
     module = parse("x0 = f32[4] parameter(0)\n" + "\n".join(lines))
     assert len(module.graph.nodes) == 20_001
+
+
+@pytest.mark.parametrize(
+    ("operand", "algorithm", "precision"),
+    [
+        ("bf16", "dot_bf16_bf16_f32", Precision.DEFAULT),
+        ("f16", "dot_f16_f16_f32", Precision.DEFAULT),
+        ("f32", "dot_f32_f32_f32", Precision.HIGHEST),
+        ("f32", "dot_bf16_bf16_f32", None),
+        ("f32", "dot_tf32_tf32_f32", None),
+        ("bf16", "dot_bf16_bf16_bf16", None),
+        ("bf16", "dot_bf16_bf16_f32_x3", None),
+    ],
+)
+def test_a_dot_is_modelled_when_its_algorithm_says_nothing_new(operand, algorithm, precision):
+    (dot,) = parse(f"""
+        a = {operand}[4,4] parameter(0)
+        ROOT d = f32[4,4] dot(a, a), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}},
+            algorithm={algorithm}
+    """).graph.results
+    assert dot.op is (Op.DOT if precision else Op.OPAQUE)
+    assert dot.attributes.get("precision") == (precision and (precision, precision))

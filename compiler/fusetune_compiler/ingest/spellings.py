@@ -49,6 +49,12 @@ _CHLO_IN_MHLO = {
     f"mhlo.{name}": f"chlo.{name}"
     for name in ["erf", "asin", "acos", "asinh", "acosh", "atanh", "sinh", "cosh"]
 }
+# The precision that means: multiply operands of this type as they are, and accumulate in f32.
+_PLAIN_ALGORITHMS = {
+    DType.BF16: Precision.DEFAULT,
+    DType.F16: Precision.DEFAULT,
+    DType.F32: Precision.HIGHEST,
+}
 _HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "called_computations"})
 
 
@@ -185,8 +191,29 @@ def _gather(instruction: Instruction) -> Sequence[Node]:
     return instruction.to(Op.GATHER, **attributes, slice_sizes=instruction.integers("slice_sizes"))
 
 
+def _precisions(instruction: Instruction) -> tuple[Precision, ...]:
+    """What a dot asks of its operands. Nothing, if it names an algorithm that no precision stands for."""
+    if "algorithm" not in instruction.attributes:
+        words = re.findall(r"[A-Z_]{4,}", str(instruction.attributes.get("precision_config", "")))
+        return tuple(map(Precision, words)) or (Precision.DEFAULT,)
+    algorithm = stablehlo.DotAlgorithm(instruction.attributes["algorithm"])
+    dtype = instruction.operands[0].dtype
+    inputs = {str(algorithm.lhs_precision_type), str(algorithm.rhs_precision_type)}
+    counts = {
+        algorithm.lhs_component_count,
+        algorithm.rhs_component_count,
+        algorithm.num_primitive_operations,
+    }
+    is_plain = (
+        inputs | {operand.dtype.mlir for operand in instruction.operands} == {dtype.mlir}
+        and str(algorithm.accumulation_type) == DType.F32.mlir
+        and counts == {1}
+    )
+    return (_PLAIN_ALGORITHMS[dtype],) if is_plain and dtype in _PLAIN_ALGORITHMS else ()
+
+
 def _dot(instruction: Instruction) -> Sequence[Node] | None:
-    if "algorithm" in instruction.attributes:
+    if not (precision := _precisions(instruction)):
         return None
     keys = INTEGER_ATTRIBUTES[Op.DOT]
     if instruction.mlir == Op.DOT.mlir:
@@ -195,8 +222,6 @@ def _dot(instruction: Instruction) -> Sequence[Node] | None:
         )
     else:
         numbers = dict(zip(keys, ((), (), (instruction.operands[0].type.rank - 1,), (0,)), strict=True))
-    words = re.findall(r"[A-Z_]{4,}", str(instruction.attributes.get("precision_config", "")))
-    precision = tuple(map(Precision, words)) or (Precision.DEFAULT,)
     return instruction.to(Op.DOT, **numbers, precision=(precision[0], precision[-1]))
 
 
