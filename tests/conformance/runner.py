@@ -1,7 +1,8 @@
-"""Holds a back end to the reference: every op goes through its kernels, at many points of its search space."""
+"""Holds a back end to the reference: every op goes through its kernels, all over its search space."""
 
 import os
 import random
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fusetune_compiler.backend import Backend, Unsupported
+from fusetune_compiler.emit import with_kernels
 from fusetune_compiler.ir.build import results_of
 from fusetune_compiler.ir.fingerprint import fingerprint
 from fusetune_compiler.ir.graph import Graph, get
@@ -17,6 +19,7 @@ from fusetune_compiler.passes.base import everywhere
 from fusetune_compiler.passes.fusion.outline import outline, replaced
 from fusetune_compiler.passes.pipeline import optimise
 from fusetune_compiler.tiles.formula import refusal
+from tests.compiler.helpers import run
 from tests.conformance.reference import Reference, fault
 
 WALKS = int(os.environ.get("CONFORMANCE_WALKS", "1"))
@@ -56,6 +59,8 @@ def check(case, device, walks=WALKS):
 def as_one_fusion(graph):
     members = {node for node in graph.nodes if not refusal(node)}
     computed = [node for node in dict.fromkeys(graph.results) if node in members]
+    if not computed:
+        return graph
     values = dict(zip(computed, results_of(outline(computed, members)), strict=True))
     return Graph(graph.parameters, tuple(values.get(node, node) for node in graph.results))
 
@@ -88,6 +93,13 @@ def left_to_xla(graph):
     return [node for node in nodes(graph) if node.op not in _NOT_WORK]
 
 
+def through_xla(module, kernels, arrays):
+    """As users run them, so that kernels write over donated and carried buffers."""
+    objects = {target: code for kernel in kernels.values() for target, code in kernel.objects.items()}
+    with warnings.catch_warnings(action="ignore"):  # Of donated buffers that no result can take.
+        return run(with_kernels(module, kernels), *arrays, objects=objects)
+
+
 def wander(space, knobs, chance, steps):
     for _ in range(steps):
         knobs = chance.choice([*space.neighbours(knobs)] or [knobs])
@@ -101,18 +113,18 @@ class Examiner:
         self._device = device
         self._chance = chance
         self._walks = walks
-        self._kernels = {}
+        self.kernels = {}
 
     def __call__(self, body, arrays):
-        if (key := fingerprint(body)) not in self._kernels:
+        if (key := fingerprint(body)) not in self.kernels:
             expected = Reference(self._device.tf32)(body, arrays)
             for knobs, kernel in self._candidates(body):
                 try:
                     self._examine(body, kernel, arrays, expected)
                 except AssertionError as error:
                     raise AssertionError(f"{error}\n{knobs}\n{kernel.source}") from None
-                self._kernels.setdefault(key, kernel)
-        return self._run(body, self._kernels[key], arrays)
+                self.kernels.setdefault(key, kernel)
+        return self._run(body, self.kernels[key], arrays)
 
     def _candidates(self, body):
         space = self._device.backend.space(body)

@@ -1,10 +1,57 @@
+"""`CONFORMANCE_WALKS=20 pytest tests/conformance` looks much further than the default."""
+
+import os
+import random
+
 import pytest
 
+from fusetune_compiler.cpu.backend import CpuBackend
+from fusetune_compiler.passes.pipeline import optimise
 from tests.conformance import cpu
 from tests.conformance.cases import CASES
-from tests.conformance.runner import check
+from tests.conformance.reference import Reference, fault
+from tests.conformance.runner import Examiner, as_one_fusion, check, forced, through_xla
+
+NAMED = {case.name: case for case in CASES}
+_SAMPLED = CASES if "CONFORMANCE_WALKS" in os.environ else CASES[::5]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def _name(case):
+    return case.name
+
+
+@pytest.mark.parametrize("case", CASES, ids=_name)
 def test_host(case):
     check(case, cpu.device())
+
+
+@pytest.mark.skipif(not cpu.HOST.has_avx512, reason="the host's own code has been tested")
+@pytest.mark.parametrize("case", _SAMPLED, ids=_name)
+def test_avx2(case):
+    check(case, cpu.device(cpu.AVX2, threads=8))
+
+
+@pytest.mark.parametrize(
+    "name", ["transpose_bf16", "gather_windows", "softmax", "argmax_rows", "matmul_s8", "attention_causal"]
+)
+def test_neon_compiles(name):
+    body = as_one_fusion(NAMED[name].module().graph).results[0].operands[0].regions[0]
+    space = CpuBackend(cpu.NEON, threads=4).space(body)
+    (code,) = space.compile(space.seeds()[0]).objects.values()
+    assert int.from_bytes(code[18:20], "little") == 183, "the ELF header names another machine than AArch64"
+
+
+@pytest.mark.parametrize(
+    "name", ["adam", "swapped", "plus_transpose", "softmax", "split_then_used", "update_in_place", "scan"]
+)
+def test_on_donated_buffers_in_xla(name):
+    case, device = NAMED[name], cpu.device(threads=2)
+    arrays = case.arrays()
+    module = case.module(donate_argnums=tuple(range(len(arrays))))
+    assert module.donated
+    cut, examiner = (
+        forced(optimise(module, device.backend.machine)[0]),
+        Examiner(device, random.Random(0), walks=0),
+    )
+    Reference(fusion=examiner)(cut.graph, arrays)
+    assert not fault(through_xla(cut, examiner.kernels, arrays), Reference()(module.graph, arrays))

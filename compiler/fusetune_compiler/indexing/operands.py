@@ -37,7 +37,8 @@ def input_to_output(node: Node, operand: int) -> IndexingMap:
     if node.op is Op.RESHAPE:
         return _reshaping(source.shape, node.shape)
     if node.op is Op.BITCAST:
-        return reduce(compose, (input_to_output(step, 0) for step in reversed(_steps(node))))
+        steps = (input_to_output(step, 0) for step in reversed(_steps(node)))
+        return reduce(compose, steps, identity(source.shape))
     return invert(output_to_input(node, operand), domain(source))
 
 

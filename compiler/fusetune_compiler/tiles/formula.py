@@ -61,6 +61,8 @@ def refusal(node: Node) -> str | None:
         return "a table of constants is passed as an operand"
     if node.regions and not reducers.monoid_ops(node.regions[0]) and reducers.selection_key(node) is None:
         return "its reducer may depend on the order of the elements"
+    if node.op is Op.REDUCE_WINDOW and not reducers.pads_harmlessly(node):
+        return "it pads with an initial value that is not neutral"
     if node.op is Op.DOT:
         wide = node.dtype.computed_as
         if wide is DType.PRED or any(

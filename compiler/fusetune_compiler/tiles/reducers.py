@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from fusetune_compiler.backend import Unsupported
-from fusetune_compiler.ir.graph import Graph, Node
+from fusetune_compiler.ir.graph import Graph, Node, literal
 from fusetune_compiler.ir.ops import Direction, Op, Role
 from fusetune_compiler.ir.types import DType, Kind
 from fusetune_compiler.tiles.terms import Argument, Constant, Reducer, Term, apply, scalar, select
 
-_COMMUTATIVE = frozenset({Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR, Op.XOR})
+_IDEMPOTENT = frozenset({Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR})
+_COMMUTATIVE = _IDEMPOTENT | {Op.ADD, Op.MULTIPLY, Op.XOR}
 
 
 def monoid(op: Op, dtype: DType) -> Reducer:
@@ -37,26 +38,64 @@ def monoid_ops(region: Graph) -> list[Op] | None:
     return [result.op for result in region.results]
 
 
+def pads_harmlessly(node: Node) -> bool:
+    """StableHLO pads a window with the initial value, and XLA pads it with nothing. Whether the two agree."""
+    gaps = (dilation - 1 for dilation in node["base_dilations"])
+    if all(each <= 0 for each in (*node["padding_low"], *node["padding_high"], *gaps)):
+        return True
+    return all(
+        op in _IDEMPOTENT
+        or (initial.op is Op.CONSTANT and literal(initial) == _identity(op, initial.dtype).value)
+        for op, initial in zip(
+            monoid_ops(node.regions[0]) or (), node.operands[len(node.types) :], strict=True
+        )
+    )
+
+
 def selection_key(node: Node) -> int | None:
     """For a reduction that picks one element, as argmax does, the operand that counts the elements."""
     (region,), count = node.regions, len(node.types)
-    picks = all(
-        result.op is Op.SELECT and set(result.operands[1:]) == set(region.parameters[position::count])
-        for position, result in enumerate(region.results)
-    )
+    sides = [region.parameters[position::count] for position in range(count)]
+    chosen = [result.operands[1:] for result in region.results if result.op is Op.SELECT]
+    picks = chosen in (sides, [pair[::-1] for pair in sides])
     simple = all(each.op.role is Role.ELEMENTWISE or each.op is Op.PARAMETER for each in region.nodes)
     constant = all(initial.op is Op.CONSTANT for initial in node.operands[count:])
     if node.op is Op.REDUCE and picks and simple and constant:
         for position, operand in enumerate(node.operands[:count]):
-            if operand.dtype.is_integer and node["dimensions"] == (_counted_dimension(operand),):
+            counts = node["dimensions"] == (_counted_dimension(operand),)
+            if counts and all(_follows(result, region.results[position]) for result in region.results):
                 return position
     return None
 
 
+def _follows(choice: Node, key: Node) -> bool:
+    """Whether two selects take the same side, unless the sides of `choice` are equal anyway."""
+    condition, *sides = choice.operands
+
+    def ties(node: Node) -> bool:
+        if node.op is Op.AND:
+            return any(map(ties, node.operands))
+        return (
+            node.op is Op.COMPARE and node["direction"] is Direction.EQ and set(node.operands) == set(sides)
+        )
+
+    wider = key.operands[0]
+    return wider is condition or (
+        wider.op is Op.OR
+        and condition in wider.operands
+        and any(map(ties, set(wider.operands) - {condition}))
+    )
+
+
 def _counted_dimension(node: Node) -> int | None:
+    """The dimension along which `node` counts from 0, if it does so without overflow."""
     if node.op is Op.BROADCAST and (inner := _counted_dimension(node.operands[0])) is not None:
-        return int(node["broadcast_dimensions"][inner])
-    return node["iota_dimension"] if node.op is Op.IOTA else None
+        outer: int = node["broadcast_dimensions"][inner]
+        return outer if node.shape[outer] == node.operands[0].shape[inner] else None
+    if node.op is not Op.IOTA or not node.dtype.is_integer:
+        return None
+    dimension: int = node["iota_dimension"]
+    return dimension if node.shape[dimension] - 1 <= np.iinfo(node.dtype.numpy).max else None
 
 
 def selection(node: Node) -> Reducer:
