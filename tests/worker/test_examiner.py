@@ -146,3 +146,11 @@ def test_results_that_are_always_zero_prove_nothing():
 def test_the_error_of_both_is_reported():
     error = examine(jnp.tanh, lambda x: jnp.tanh(x) * (1 + 3 * 2.0**-23)).error
     assert 1e-8 < error.stock < error.tuned < 1e-6
+
+
+def test_the_reference_keeps_a_nan_that_stock_drops_from_a_product_with_a_mask():
+    def product(x, keep_apart=lambda mask: mask):
+        return keep_apart((x[::-1] > 0).astype(x.dtype)) * x
+
+    assert examine(product, lambda x: product(x, lax.optimization_barrier)).fault == ""
+    assert "should be NaN" in examine(product, lambda x: jnp.where(x[::-1] > 0, x, 0)).fault

@@ -78,6 +78,8 @@ class Climb:
         tried = [trial.knobs for trial in self._trials]
         try:
             knobs = next((knobs for knobs in self._candidates() if knobs not in tried), None)
+        except Hung:
+            return False  # A fusion too large to refine in time keeps its best so far.
         except Failure as failure:
             self.fault = f"Listing a fusion's candidates {failure}"
             return False

@@ -88,8 +88,8 @@ class Comparison:
 
 def compare(candidate: Array, stock: Array, low: Array, high: Array, *, whole: bool = False) -> Comparison:
     """The reference lies between `low` and `high`, which are at first one array."""
-    totals = jax.device_get(_totals(candidate, stock, low, high, whole))
-    total = {name: float(value) for name, value in totals.items()}
+    ((names, values),) = _totals(candidate, stock, low, high, whole).items()
+    total: dict[str, float] = dict(zip(names, values.tolist(), strict=True))
 
     def norm(name: str) -> float:
         return math.sqrt(total.get(name, 0) / (total["reference"] or 1))
@@ -117,13 +117,18 @@ def same(a: Array, b: Array) -> Array:
 
 
 @jax.jit
-def _totals(candidate: Array, stock: Array, low: Array, high: Array, whole: Array) -> _Terms:
+def _totals(
+    candidate: Array, stock: Array, low: Array, high: Array, whole: Array
+) -> dict[tuple[str, ...], Array]:
+    """The totals in one array, which takes one transfer to read, keyed by their names."""
     arrays = [array.ravel() for array in (candidate, stock, low, high)]
     if jnp.iscomplexobj(candidate):
         arrays = [jnp.concatenate([array.real, array.imag]) for array in arrays]
     if jnp.issubdtype(candidate.dtype, jnp.inexact):
-        return _reduce(_float_terms(arrays[0], arrays[1], arrays[2], arrays[3], whole))
-    return _reduce(_exact_terms(*arrays))
+        totals = _reduce(_float_terms(arrays[0], arrays[1], arrays[2], arrays[3], whole))
+    else:
+        totals = _reduce(_exact_terms(*arrays))
+    return {tuple(totals): jnp.stack(list(totals.values()))}
 
 
 def _reduce(terms: _Terms) -> _Terms:

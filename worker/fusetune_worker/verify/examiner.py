@@ -26,8 +26,8 @@ Program = Callable[..., Sequence[jax.Array]]
 NEARBY_DRAWS = 8
 _INFORMATIVE_ELEMENTS = 32
 _F64_OVER_F32_ROUNDING = 2.0**-29
-# XLA hands large reductions to YNNPACK, whose maximum drops NaN.
-_STRICT_XLA = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# Both lose NaNs: YNNPACK in large maxima, and the simplifier by making a product with a mask a select.
+_STRICT_XLA = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_disable_hlo_passes": "algsimp"}
 
 
 class WrongResult(Exception):
