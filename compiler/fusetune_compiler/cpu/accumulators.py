@@ -63,13 +63,14 @@ class Combiner:
 class Accumulator:
     """A running value. It lives on the stack until LLVM turns it into loop-carried registers."""
 
-    def __init__(self, combiner: Combiner) -> None:
+    def __init__(self, combiner: Combiner, *, chunked: bool = False) -> None:
         self._combiner = combiner
         self._types = [
             shaped(register_type(each.dtype), combiner.width) for each in combiner.reducer.identity
         ]
         self._slots = [stack(combiner.builder, each) for each in self._types]
         self.set(combiner.identity)
+        self._earlier = Accumulator(combiner) if chunked else None
 
     def get(self) -> Values:
         return tuple(
@@ -83,3 +84,11 @@ class Accumulator:
     def set(self, values: Values) -> None:
         for slot, value in zip(self._slots, values, strict=True):
             self._combiner.builder.store(value, slot)
+
+    def end_chunk(self) -> None:
+        assert self._earlier
+        self._earlier.add(self.get())
+        self.set(self._combiner.identity)
+
+    def total(self) -> Values:
+        return (self._earlier or self).get()

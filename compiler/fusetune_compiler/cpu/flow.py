@@ -45,14 +45,14 @@ def stack(builder: ir.IRBuilder, element: ir.Type, count: int = 1) -> ir.Value:
 
 
 @contextmanager
-def counted(builder: ir.IRBuilder, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
+def counted(builder: ir.IRBuilder, start: ir.Value, stop: ir.Value, step: int = 1) -> Iterator[ir.Value]:
     """A loop over [start, stop). The block before it stays open until the body is complete, so that the body
     can still hoist code there."""
     before, body = builder.block, builder.append_basic_block()
     builder.position_at_end(body)
     counter = builder.phi(I64)
     yield counter
-    following = builder.add(counter, I64(1), flags=["nuw", "nsw"])
+    following = builder.add(counter, I64(step), flags=["nuw", "nsw"])
     counter.add_incoming(start, before)
     counter.add_incoming(following, builder.block)
     after = builder.append_basic_block()

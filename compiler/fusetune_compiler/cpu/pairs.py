@@ -15,10 +15,12 @@ from fusetune_compiler.cpu.math.primitives import I16, intrinsic
 from fusetune_compiler.indexing.expr import Variable
 from fusetune_compiler.indexing.maps import Constraint
 from fusetune_compiler.ir.ops import Op
-from fusetune_compiler.ir.types import DType
+from fusetune_compiler.ir.types import DType, TensorType
 from fusetune_compiler.tiles.program import Grid
 from fusetune_compiler.tiles.terms import (
     Apply,
+    Buffer,
+    Load,
     Reduction,
     Store,
     Term,
@@ -69,6 +71,16 @@ def pair_dots(stores: Sequence[Store], grid: Grid, isa: Isa) -> tuple[Store, ...
         pairs = Variable(f"{axis}_pair", -(-axis.extent // 2))
 
         def word(factor: Term) -> Term:
+            first = at(factor, axis, pairs.expr * 2)
+            neighbours = isinstance(factor, Load) and factor.dtype is half and factor.offset.stride(axis) == 1
+            if (
+                neighbours
+                and isinstance(first, Load)
+                and axis.extent % 2 == 0
+                and not (first.offset % 2).high
+            ):
+                words = TensorType(DType.U32, (first.buffer.type.size // 2,))
+                return Load(Buffer(first.buffer.memory, first.buffer.number, words), first.offset // 2)
             bits = convert(apply(Op.BITCAST_CONVERT, [convert(factor, half)], DType.U16), DType.U32)
             low, high = (at(bits, axis, pairs.expr * 2 + step) for step in (0, 1))
             high = select(within(Constraint(pairs.expr * 2 + 1, 0, axis.high)), high, scalar(0, DType.U32))

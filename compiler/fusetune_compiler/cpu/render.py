@@ -2,7 +2,8 @@
 
 import itertools
 from collections import ChainMap, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -10,6 +11,7 @@ from llvmlite import ir
 
 from fusetune_compiler.cpu import flow
 from fusetune_compiler.cpu.accumulators import Accumulator, Combiner, Values
+from fusetune_compiler.cpu.chunks import chunkings
 from fusetune_compiler.cpu.frames import Context, Frame, Place, Span
 from fusetune_compiler.cpu.host import CACHE_LINE, Isa
 from fusetune_compiler.cpu.indices import Indices
@@ -55,14 +57,14 @@ def local_layout(routine: Routine) -> tuple[dict[Buffer, int], int]:
 
 def render(module: ir.Module, name: str, routine: Routine, isa: Isa, hints: Hints) -> ir.Function:
     """A function of the program's number, its local memory, and the routine's buffers."""
-    shared = {
-        each.buffer.number: each.buffer for each in routine.accesses if each.buffer.memory is not Memory.LOCAL
-    }
-    builder = flow.define(module, name, [I64, *[flow.POINTER] * (max(shared) + 2)])
+    shared = dict.fromkeys(each.buffer for each in routine.accesses if each.buffer.memory is not Memory.LOCAL)
+    builder = flow.define(
+        module, name, [I64, *[flow.POINTER] * (max(buffer.number for buffer in shared) + 2)]
+    )
     function = builder.function
     function.attributes.add("noinline")
     program, local, *arguments = function.args
-    pointers = {buffer: arguments[number] for number, buffer in shared.items()}
+    pointers = {buffer: arguments[buffer.number] for buffer in shared}
     pointers |= {
         buffer: flow.offset(builder, local, start) for buffer, start in local_layout(routine)[0].items()
     }
@@ -78,15 +80,13 @@ def render(module: ir.Module, name: str, routine: Routine, isa: Isa, hints: Hint
     def write(hints: Hints) -> None:
         for sweep in routine.sweeps:
             context = Context(builder, arithmetic, pointers, sweep.tiling, sweep.tiling.width)
-            _SweepWriter(context, routine.grid, hints).write(
-                sweep, Indices(builder, indices.known.new_child())
+            _SweepWriter(context, sweep, routine.grid, hints).write(
+                Indices(builder, indices.known.new_child())
             )
 
     if hints.streaming:
         # Streaming stores fault unless they are aligned, which a donated buffer need not be.
-        addresses = (
-            builder.ptrtoint(pointers[each], I64) for each in shared.values() if each.memory is Memory.OUTPUT
-        )
+        addresses = (builder.ptrtoint(pointers[each], I64) for each in shared if each.memory is Memory.OUTPUT)
         misalignment = builder.and_(reduce(builder.or_, addresses, I64(0)), I64(CACHE_LINE - 1))
         with builder.if_then(builder.icmp_unsigned("==", misalignment, I64(0))):
             write(hints)
@@ -98,7 +98,9 @@ def render(module: ir.Module, name: str, routine: Routine, isa: Isa, hints: Hint
 
 
 class _SweepWriter:
-    def __init__(self, context: Context, grid: Grid, hints: Hints) -> None:
+    def __init__(self, context: Context, sweep: Sweep, grid: Grid, hints: Hints) -> None:
+        self._sweep = sweep
+        self._chunkings = chunkings(sweep, grid)
         self._context = context
         self._builder = context.builder
         self._grid = grid
@@ -107,7 +109,8 @@ class _SweepWriter:
         self._copies = 1
         self._loops: list[Loop] = []
 
-    def write(self, sweep: Sweep, indices: Indices) -> None:
+    def write(self, indices: Indices) -> None:
+        sweep = self._sweep
         whole = [axis for axis, size in sweep.tiling.tile.items() if size >= self._grid.span(axis)]
         body = sweep.body
         # A tile that is the program's block runs as a loop of one trip, since the last block may be shorter.
@@ -140,7 +143,7 @@ class _SweepWriter:
         for segment in pieces:
             start, stop = self._bounds(frame, axis, segment)
             frame.paused_at = self._builder.block
-            with flow.counted(self._builder, start, stop) as value:
+            with self._counted(loop, start, stop) as value:
                 counter = Variable(f"{axis}_tile", segment.count)
                 spans = {**frame.spans, axis: Span((counter.expr + segment.first) * tile, segment.length)}
                 inner = Frame(self._context, frame.indices.nested(counter, value), spans, frame)
@@ -149,6 +152,22 @@ class _SweepWriter:
                 self._body(inner, loop.body)
         self._loops.pop()
         self._copies //= len(pieces)
+
+    @contextmanager
+    def _counted(self, loop: Loop, start: ir.Value, stop: ir.Value) -> Iterator[ir.Value]:
+        builder, chunking = self._builder, self._chunkings.get(loop)
+        with flow.counted(builder, start, stop, chunking.trips if chunking else 1) as first:
+            if chunking is None:
+                yield first
+                return
+            last = intrinsic(builder, "llvm.smin.i64", I64, [builder.add(first, I64(chunking.trips)), stop])
+            with flow.counted(builder, first, last) as value:
+                yield value
+            for _, chains in (
+                each for reduction in chunking.reductions for each in self._accumulators[reduction]
+            ):
+                for accumulator in chains:
+                    accumulator.end_chunk()
 
     def _bounds(self, frame: Frame, axis: Axis, segment: Segment) -> tuple[ir.Value, ir.Value]:
         """The tiles of `segment` that lie in this program's window, counted from the segment's first."""
@@ -184,7 +203,10 @@ class _SweepWriter:
         vectors = -(-tiling.tile[tiling.lane] // tiling.width) if tiling.lane in reduction.bound else 1
         chains = range(max(1, min(vectors, _CHAINS // len(places))))
         combiner = self._combiner(reduction)
-        self._accumulators[reduction] = [(place, [Accumulator(combiner) for _ in chains]) for place in places]
+        chunked = any(reduction in chunking.reductions for chunking in self._chunkings.values())
+        self._accumulators[reduction] = [
+            (place, [Accumulator(combiner, chunked=chunked) for _ in chains]) for place in places
+        ]
 
     def _accumulate(self, frame: Frame, reduction: Reduction) -> None:
         combiner, lane = self._combiner(reduction), self._context.tiling.lane
@@ -212,7 +234,7 @@ class _SweepWriter:
     def _close(self, frame: Frame, reduction: Reduction) -> None:
         combiner = self._combiner(reduction)
         for place, chains in self._accumulators.pop(reduction):
-            values = combiner.tree([accumulator.get() for accumulator in chains])
+            values = combiner.tree([accumulator.total() for accumulator in chains])
             if self._context.tiling.lane in reduction.bound:
                 values = combiner.across_lanes(values)
             for position, value in enumerate(values):

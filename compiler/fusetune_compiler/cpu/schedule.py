@@ -10,7 +10,7 @@ from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.keeping import keep
 from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.cpu.pairs import pair_dots
-from fusetune_compiler.cpu.staging import Locals, sweep_groups, worth_staging
+from fusetune_compiler.cpu.staging import Locals, folded_dots, sweep_groups, worth_staging
 from fusetune_compiler.cpu.windows import narrow_to_masks
 from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
@@ -48,7 +48,7 @@ def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Rou
     while grid().programs < wanted and (option := finer(list(sizes))):
         sizes = option
     while True:
-        routine = Routine(grid(), tuple(_sweeps(nest.stores, tiling, grid(), Locals(grid()), isa, schedule)))
+        routine = Routine(grid(), tuple(_Sweeps(grid(), isa, schedule).plan(nest.stores, tiling)))
         stores = (
             each for each in routine.accesses if isinstance(each, Store) and each.buffer in routine.locals
         )
@@ -81,17 +81,28 @@ def _traffic(nest: Nest, sizes: Mapping[Axis, int]) -> float:
     return total
 
 
-def _sweeps(
-    stores: Sequence[Store], tiling: Tiling, grid: Grid, buffers: Locals, isa: Isa, schedule: Schedule
-) -> list[Sweep]:
-    own = sweep(stores, grid, tiling)
-    if not (terms := worth_staging(own, stores, grid, schedule)):
-        return [keep(own, schedule.keep, buffers)]
-    staged = [buffers.hold(term, tiling) for term in terms]
-    earlier = [
-        each
-        for group in sweep_groups(staged)
-        for each in _sweeps(group, tilings.choose(group, grid, isa, schedule), grid, buffers, isa, schedule)
-    ]
-    loads: dict[Term, Term] = {store.value: Load(store.buffer, store.offset) for store in staged}
-    return [*earlier, *_sweeps(rewrite(stores, replacements=loads), tiling, grid, buffers, isa, schedule)]
+class _Sweeps:
+    """Plans one program: a sweep for some stores, after the sweeps that stage what it reads."""
+
+    def __init__(self, grid: Grid, isa: Isa, schedule: Schedule) -> None:
+        self._grid = grid
+        self._isa = isa
+        self._schedule = schedule
+        self._locals = Locals(grid)
+
+    def plan(self, stores: Sequence[Store], tiling: Tiling | None = None) -> list[Sweep]:
+        tiling = tiling or tilings.choose(stores, self._grid, self._isa, self._schedule)
+        own = sweep(stores, self._grid, tiling)
+        if terms := worth_staging(own, stores, self._grid, self._schedule):
+            return self._after(terms, tiling, stores, tiling)
+        if terms := folded_dots(stores, tiling, self._grid):
+            return self._after(terms, Tiling(dict.fromkeys(tiling.tile, 1)), stores, None)
+        return [keep(own, self._schedule.keep, self._locals)]
+
+    def _after(
+        self, terms: Sequence[Term], layout: Tiling, stores: Sequence[Store], tiling: Tiling | None
+    ) -> list[Sweep]:
+        staged = [self._locals.hold(term, layout) for term in terms]
+        loads: dict[Term, Term] = {store.value: Load(store.buffer, store.offset) for store in staged}
+        earlier = [each for group in sweep_groups(staged) for each in self.plan(group)]
+        return [*earlier, *self.plan(rewrite(stores, replacements=loads), tiling)]

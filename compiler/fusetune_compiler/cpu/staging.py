@@ -33,6 +33,7 @@ from fusetune_compiler.tiles.terms import (
 
 _WORTH_STAGING = 6
 """The least cost of a value that is loaded sooner than computed."""
+_COSTLY_TAIL = 20
 _WORTH_PACKING = 3
 """The fewest reads of a plain operand that pay for a copy."""
 
@@ -110,6 +111,27 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
     # A reduction that the earlier sweep computes anyway should not be computed again in this one.
     known = set(find(Result, outermost(wasteful)))
     return outermost(lambda term: term in known or wasteful(term))
+
+
+def folded_dots(stores: Sequence[Store], tiling: Tiling, grid: Grid) -> list[Term]:
+    """Dots along the lane axis whose many results lead on to costly scalar work, as in attention with one
+    query. Once they are staged, that work can have another lane axis."""
+    terms = walk(stores)
+
+    def scalar_work(result: Term) -> int:
+        return sum(unit_cost(term, None) for term in terms if term.axes == result.axes)
+
+    dots = (
+        each
+        for each in find(Result, stores)
+        if each.reduction.factors and tiling.lane in each.reduction.bound
+    )
+    held = {store.value for store in stores}
+    return [
+        dot
+        for dot in dots
+        if dot not in held and grid.points(dot.axes) >= tiling.width and scalar_work(dot) > _COSTLY_TAIL
+    ]
 
 
 def _costs(term: Term, lane: Axis | None) -> Iterator[int]:

@@ -49,16 +49,22 @@ def _transposable(access: Access, lane: Axis) -> bool:
 def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[tuple[float, Axis]]:
     """Each axis with the cost of running vectors along it, the cheapest first."""
 
+    # Around a dot, scalar work is mostly staged, and then has vectors of its own.
+    scalar = 0.125 if any(isinstance(term, Reduction) and term.factors for term in terms) else 1
+
     def cost(lane: Axis) -> float:
         span = grid.span(lane)
         share = -(-span // _width(_prominent(terms, lane, grid), span, isa)) / span
         total = 0.0
         for term in terms:
             axes = term.axes.union(term.bound) if isinstance(term, Reduction) else term.axes
-            total += grid.points(axes) * unit_cost(term, lane) * (share if lane in axes else 1)
+            total += grid.points(axes) * unit_cost(term, lane) * (share if lane in axes else scalar)
             if isinstance(term, Reduction) and lane in term.bound:
-                # Along its contracted axis, a dot reuses each register less.
-                total += grid.points(term.axes) * _FOLD + (grid.points(axes) * share if term.factors else 0)
+                total += grid.points(term.axes) * _FOLD
+            if isinstance(term, Reduction) and term.factors:
+                # A dot is at its best when one side is a scalar, which a whole register block reuses.
+                sides = sum(lane in factor.axes for factor in term.factors)
+                total += grid.points(axes) * (1, 0, share * (1 if lane in term.bound else 3))[sides]
         return total
 
     return sorted(((cost(axis), axis) for axis in reversed(_axes(terms, grid))), key=lambda pair: pair[0])
@@ -164,10 +170,11 @@ def _dot_tile(
         return {lane: width * schedule.rows} | {
             own[-1]: max(1, side // siblings) for own in (left, right) if own
         }
-    rows = right if lane in left else left or right
+    rows = right if lane in left else left if lane in right else left or right
     span = grid.span(rows[-1]) if rows else 1
     registers = (isa.registers - 2) // siblings
-    vectors = min(schedule.vectors * isa.registers // 32 // siblings, registers // (min(span, 5) + 1))
+    spare = max(1, 4 // span)  # With few rows, the registers go to longer runs of the other operand.
+    vectors = min(schedule.vectors * spare * isa.registers // 32 // siblings, registers // (min(span, 5) + 1))
     vectors = _balanced(-(-grid.span(lane) // width), max(1, vectors))
     tile = {lane: vectors * width, dot.bound[-1]: schedule.rows}
     return tile | {

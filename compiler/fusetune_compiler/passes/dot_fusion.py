@@ -8,12 +8,9 @@ from fusetune_compiler.backend import Machine
 from fusetune_compiler.ir.graph import Graph
 from fusetune_compiler.passes.base import PassResult
 from fusetune_compiler.passes.fusion.outline import fuse_by_priority
-from fusetune_compiler.tiles.formula import refusal
 
 
 def dot_fusion(graph: Graph, machine: Machine) -> PassResult:
     if not machine.fuses_dots:
         return PassResult(graph, changed=False)
-    return fuse_by_priority(
-        graph, machine, "dot", admits=lambda node: not refusal(node), wanted=lambda group: group.has_dot
-    )
+    return fuse_by_priority(graph, machine, "dot", admits=lambda _: True, wanted=lambda group: group.has_dot)

@@ -5,7 +5,6 @@ from fusetune_compiler.ir.graph import Graph
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.passes.base import PassResult
 from fusetune_compiler.passes.fusion.outline import fuse_by_priority
-from fusetune_compiler.tiles.formula import refusal
 
 
 def priority_fusion(graph: Graph, machine: Machine) -> PassResult:
@@ -14,6 +13,6 @@ def priority_fusion(graph: Graph, machine: Machine) -> PassResult:
         graph,
         machine,
         "priority",
-        admits=lambda node: node.op is not Op.DOT and not refusal(node),
+        admits=lambda node: node.op is not Op.DOT,
         wanted=lambda _: True,
     )

@@ -1,5 +1,6 @@
 """Makes fusion nodes, and finds out what kind they are."""
 
+import math
 from collections.abc import Callable, Container, Mapping, Sequence
 
 from fusetune_compiler.backend import Machine
@@ -8,8 +9,10 @@ from fusetune_compiler.ir.ops import Op, Role
 from fusetune_compiler.passes.base import PassResult, everywhere
 from fusetune_compiler.passes.fusion.groups import Group
 from fusetune_compiler.passes.fusion.queue import Queue
+from fusetune_compiler.tiles.formula import refusal
 from fusetune_schemas.config import Decision, FusionKind
 
+_MAX_OVERLAP = 64
 _TINY = 16
 """Elements. XLA does such work inline, and must see a loop's counter to know its trip count."""
 
@@ -70,7 +73,7 @@ def fuse_by_priority(
     decisions: list[Decision] = []
 
     def rewrite(region: Graph) -> Graph:
-        queue = Queue(region, machine, admits)
+        queue = Queue(region, machine, lambda node: admits(node) and _is_fusible(node))
         queue.run()
         decisions.extend(
             Decision(
@@ -91,6 +94,15 @@ def fuse_by_priority(
 
     result = everywhere(graph, rewrite)
     return PassResult(result.graph, result.changed, tuple(decisions))
+
+
+def _is_fusible(node: Node) -> bool:
+    """A cumulative sum is spelled as a window as long as its axis. XLA knows a better way to compute it."""
+    if node.op is Op.REDUCE_WINDOW:
+        visits = node.types[0].size * math.prod(node["window_dimensions"])
+        if visits > _MAX_OVERLAP * node.operands[0].type.size:
+            return False
+    return _is_fusible(node.operands[0]) if node.op is Op.GET else not refusal(node)
 
 
 def _is_worth_a_kernel(group: Group) -> bool:
