@@ -218,6 +218,9 @@ DOTS = [
     *(Case(f"matmul_{t}", f"{t}[21,67] {t}[67,35]", jnp.matmul) for t in ("f64", "bf16", "f16", "s32")),
     Case("matmul_bf16_to_f32", "bf16[45,131] bf16[131,67]", einsum("ik,kj->ij", jnp.float32)),
     Case("matmul_s8", "s8[35,131] s8[131,67]", einsum("ik,kj->ij", jnp.int32)),
+    Case("matmul_bf16_special", "bf16[21,7]:special bf16[7,35]:special", einsum("ik,kj->ij", jnp.float32)),
+    Case("matmul_s16", "s16[21,9]:special s16[35,9]:special", einsum("ik,jk->ij", jnp.int32)),
+    Case("masked_scores", "s32[211,9] s32[263,9]", lambda a, b: jnp.tril(a @ b.T, 20).sum(1)),
     Case("left_transposed", "f32[131,37] f32[131,67]", einsum("ki,kj->ij")),
     Case("right_transposed", "f32[37,131] f32[67,131]", einsum("ik,jk->ij")),
     Case("result_transposed", "f32[37,53] f32[53,71]", lambda a, b: (a @ b).T),
@@ -267,6 +270,20 @@ ATTENTION = [
     ),
     # A row that sees nothing takes the mean of all values.
     Case("attention_empty_rows", _heads("2,263,24"), partial(attention, visible=lambda i, j: j < i - 99)),
+    # For the first rows the two edges cross, and no key is visible.
+    Case(
+        "attention_wedge",
+        _heads("263,24"),
+        partial(attention, visible=lambda i, j: (j <= i) & (i + j >= 262)),
+    ),
+    Case("attention_soft_mask", _heads("263,24"), partial(causal, masked=-1.0)),
+    Case("attention_prefix", _heads("263,24"), partial(attention, visible=lambda i, j: (j <= i) | (j < 70))),
+    Case("attention_sharp", "f32[263,24]:-40..40 f32[263,24]:ties f32[263,24]", causal),
+    Case(
+        "attention_nan_in_masked_keys",
+        "f32[263,24] f32[263,24]:nans f32[263,24]",
+        partial(attention, visible=lambda i, j: (j <= i) & (j > i - 3)),
+    ),
     Case("attention_decode", _heads("4,1,40", "4,523,40"), attention),
     Case(
         "attention_grouped",

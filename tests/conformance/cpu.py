@@ -21,7 +21,7 @@ HOST = host.isa()
 AVX2 = replace(HOST, features=frozenset(name for name in HOST.features if "512" not in name))
 NEON = host.Isa("aarch64-unknown-linux-gnu", frozenset({"neon", "fp-armv8"}))
 
-_ALIGNMENT, _FENCE, _CANARY, _SECONDS = 64, 1 << 20, 0xA5, 60
+_SCRATCH_ALIGNMENT, _FENCE, _CANARY, _SECONDS = 64, 1 << 20, 0xA5, 60
 _libc = ctypes.CDLL(None)
 _libraries = itertools.count()
 
@@ -31,15 +31,15 @@ def device(isa=HOST, threads=3):
 
 
 class _Fenced:
-    """A copy of an array, as near as XLA's alignment allows to the fence before it or to the one after."""
+    """A copy of an array, right up against the fence before it or the one after."""
 
-    def __init__(self, array, at_end):
+    def __init__(self, array, at_end, alignment):
         size = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         whole = np.frombuffer(mmap.mmap(-1, size + 2 * _FENCE), np.uint8)
         for start in (0, _FENCE + size):
             assert not _libc.mprotect(c_void_p(whole.ctypes.data + start), c_size_t(_FENCE), 0)
         pages = whole[_FENCE:-_FENCE]
-        start = (size - array.nbytes) // _ALIGNMENT * _ALIGNMENT if at_end else 0
+        start = (size - array.nbytes) // alignment * alignment if at_end else 0
         before, own, after = np.split(pages, [start, start + array.nbytes])
         before[:] = after[:] = _CANARY
         self._slack = before, after
@@ -54,7 +54,9 @@ class _Fenced:
 def execute(kernel, inputs, buffers, aliases):
     # The runner tries each kernel with two poisons, and so against both fences.
     at_end = bool(buffers[0].tobytes()[0])
-    fenced = [_Fenced(array, at_end) for array in (*inputs, *buffers)]
+    outputs = len(buffers) - len(kernel.scratch)
+    fenced = [_Fenced(array, at_end, array.itemsize) for array in (*inputs, *buffers[:outputs])]
+    fenced += [_Fenced(array, at_end, _SCRATCH_ALIGNMENT) for array in buffers[outputs:]]
     for output, source in aliases.items():
         fenced[len(inputs) + output] = fenced[source]
     libraries = {
@@ -80,7 +82,7 @@ def execute(kernel, inputs, buffers, aliases):
     for number, array in enumerate(inputs):
         kept = number in aliases.values() or fenced[number].array.tobytes() == array.tobytes()
         assert kept, f"the kernel changes input {number}"
-    return [each.array.copy() for each in fenced[len(inputs) : len(fenced) - len(kernel.scratch)]]
+    return [each.array.copy() for each in fenced[len(inputs) :][:outputs]]
 
 
 @CFUNCTYPE(c_void_p, ctypes.POINTER(c_void_p))

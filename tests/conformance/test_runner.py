@@ -36,7 +36,13 @@ def _norm(x, epsilon):
     ("signature", "right", "planted", "wrong", "complaint"),
     [
         ("f32[99]", jnp.exp, "f32[98]", jnp.exp, "1 of 99 elements"),
-        ("f32[99]", jnp.exp, "f32[99]", lambda x: jnp.pad(jnp.exp(x), (0, 1)), "writes outside"),
+        (
+            "f32[99]",
+            jnp.exp,
+            "f32[99]",
+            lambda x: jnp.pad(jnp.exp(x), (0, 1)),
+            "writes outside|SIGSEGV|SIGBUS",
+        ),
         ("f32[96]", jnp.exp, "f32[97]", lambda x: jnp.exp(x[:-1] + 0 * x[1:]), "SIGSEGV|SIGBUS"),
         ("f32[9001]:1..2", jnp.sum, "f32[9000]", jnp.sum, "1 of 1 elements"),
         ("f32[9,64]", lambda x: _norm(x, 1e-4), "f32[9,64]", lambda x: _norm(x, 0), "are wrong"),

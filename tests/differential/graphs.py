@@ -113,6 +113,8 @@ class Maker:
         self._inputs = {}
         # Graphs whose tensors share a few extents and types give the passes most to fuse.
         self._extents = [chance.choice(kind) for kind in (_SMALL, _SMALL, _MEDIUM, _MEDIUM, _MEDIUM + _LARGE)]
+        if limit > 100_000 and chance.random() < 0.5:
+            self._extents = [2, 9, 24, 197, 263]  # Long enough for masked blocks to be skipped.
         self._extents += [0] * (chance.random() < empty)
         self._dtypes = [chance.choice([DType.F32, DType.F32, DType.S32, chance.choice(DTYPES)])] * 5
         self._dtypes.append(chance.choice(DTYPES))
@@ -495,9 +497,29 @@ class Maker:
 
 
 _WEIGHTS = {
-    "binary": 10, "normalise": 5, "reduce": 5, "dot": 5, "unary": 4, "transpose": 4, "reshape": 4,
-    "broadcast": 3, "slice": 3, "concatenate": 3, "pad": 3, "convert": 2, "select": 2, "mask": 2,
-    "reverse": 2, "gather": 2, "dynamic_slice": 2, "dynamic_update_slice": 2, "reduce_window": 2,
-    "softmax": 2, "attention": 3, "argmax": 1, "bitcast": 1, "loop": 1,
+    "binary": 10,
+    "normalise": 5,
+    "reduce": 5,
+    "dot": 5,
+    "unary": 4,
+    "transpose": 4,
+    "reshape": 4,
+    "broadcast": 3,
+    "slice": 3,
+    "concatenate": 3,
+    "pad": 3,
+    "convert": 2,
+    "select": 2,
+    "mask": 2,
+    "reverse": 2,
+    "gather": 2,
+    "dynamic_slice": 2,
+    "dynamic_update_slice": 2,
+    "reduce_window": 2,
+    "softmax": 2,
+    "attention": 3,
+    "argmax": 1,
+    "bitcast": 1,
+    "loop": 1,
 }
 _STEPS = [kind for kind, weight in _WEIGHTS.items() for _ in range(weight)]

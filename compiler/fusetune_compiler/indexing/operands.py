@@ -95,6 +95,26 @@ def _concatenate(node: Node, operand: int, index: Index) -> IndexingMap:
     return indexing_map(node.shape, shifted, where=inside(shifted, node.operands[operand].shape))
 
 
+def _convolution(node: Node, operand: int, index: Index) -> IndexingMap:
+    source, kernel = (each.shape for each in node.operands)
+    batch, feature, *outer = (index[axis] for axis in node["output_dimensions"])
+    features, channels, *window = (kernel[axis] for axis in node["kernel_dimensions"])
+    ranges = variables("s", (*window, channels))
+    *inner, channel = exprs(ranges)
+    if operand:
+        return indexing_map(
+            node.shape, _interleave(node["kernel_dimensions"], (feature, channel, *inner), ()), ranges
+        )
+    axes = zip(outer, node["window_strides"], inner, node["rhs_dilation"], node["padding_low"], strict=True)
+    positions = (expr * stride + within * dilation - low for expr, stride, within, dilation, low in axes)
+    place, where = _dilated(
+        positions, node["lhs_dilation"], tuple(source[axis] for axis in node["input_dimensions"][2:])
+    )
+    group = feature // (features // node["feature_group_count"])
+    results = _interleave(node["input_dimensions"], (batch, group * channels + channel, *place), ())
+    return indexing_map(node.shape, results, ranges, where)
+
+
 def _dot(node: Node, operand: int, index: Index) -> IndexingMap:
     side = ("lhs", "rhs")[operand]
     batch, contracting = node[f"{side}_batching_dimensions"], node[f"{side}_contracting_dimensions"]
@@ -196,6 +216,7 @@ _RULES: dict[Op, Callable[[Node, int, Index], IndexingMap]] = {
     Op.BITCAST: _bitcast,
     Op.BROADCAST: _broadcast,
     Op.CONCATENATE: _concatenate,
+    Op.CONVOLUTION: _convolution,
     Op.DOT: _dot,
     Op.DYNAMIC_SLICE: _dynamic_slice,
     Op.DYNAMIC_UPDATE_SLICE: _dynamic_update_slice,

@@ -28,6 +28,7 @@ from fusetune_compiler.tiles.terms import (
     apply,
     convert,
     points,
+    scalar,
     select,
     within,
 )
@@ -63,7 +64,7 @@ def refusal(node: Node) -> str | None:
         return "its reducer may depend on the order of the elements"
     if node.op is Op.REDUCE_WINDOW and not reducers.pads_harmlessly(node):
         return "it pads with an initial value that is not neutral"
-    if node.op is Op.DOT:
+    if node.op.contracts:
         wide = node.dtype.computed_as
         if wide is DType.PRED or any(
             each.dtype.is_float != wide.is_float or each.dtype.bytes > wide.bytes for each in types
@@ -173,7 +174,7 @@ class _Writer:
     def _reduce(self, node: Node, index: Point) -> tuple[Term, ...]:
         if node not in self._bound:
             self._bound[node] = self._fresh(each.extent for each in output_to_input(node, 0).ranges)
-        if node.op is Op.DOT:
+        if node.op.contracts:
             return (
                 convert(
                     self._combine(node, index, reducers.monoid(Op.ADD, node.dtype.computed_as))[0], node.dtype
@@ -194,9 +195,11 @@ class _Writer:
         """Reduce the operands from `first` on, as many as `reducer` takes."""
 
         def values(ranges: Point) -> tuple[Term, ...]:
-            if node.op is Op.DOT:
+            if node.op.contracts:
                 dtype = reducer.identity[0].dtype
-                factors = [convert(self._read(node, side, index, ranges), dtype) for side in (0, 1)]
+                zeros = (scalar(0, operand.dtype) for operand in node.operands)
+                reads = (self._read(node, side, index, ranges, zero) for side, zero in enumerate(zeros))
+                factors = [convert(each, dtype) for each in reads]
                 return (apply(Op.MULTIPLY, factors, dtype),)
             padding = (
                 self._term(node.operands[len(node.types) + first], ())
@@ -209,16 +212,23 @@ class _Writer:
             )
 
         bound = self._bound[node]
-        if points(bound) <= (_SHORT_WINDOW if node.op is Op.REDUCE_WINDOW else _SHORT_REDUCTION):
+        if points(bound) <= (_SHORT_WINDOW if _slides(node) else _SHORT_REDUCTION):
             total: tuple[Term, ...] = () if reducer.op else reducer.identity
             for point in itertools.product(*(range(axis.extent) for axis in bound)):
                 step = values(tuple(ZERO + each for each in point))
                 total = reducer(total, step) if total else step
             return total
-        precision = max(node["precision"], key=list(Precision).index) if node.op is Op.DOT else None
+        precision = max(node["precision"], key=list(Precision).index) if node.op.contracts else None
         proper = tuple(axis for axis in bound if axis.high)
         reduction = Reduction(proper, values(exprs(bound)), reducer, precision, None)
         return tuple(Result(reduction, position) for position in range(len(reducer.identity)))
+
+
+def _slides(node: Node) -> bool:
+    """Whether it is a window over single channels, which has no operand to reuse as a dot would."""
+    return node.op is Op.REDUCE_WINDOW or (
+        node.op is Op.CONVOLUTION and output_to_input(node, 0).ranges[-1].extent == 1
+    )
 
 
 def _misses(node: Node, operand: int, index: Point) -> bool:
