@@ -57,7 +57,7 @@ def computing(node: Node, maps: Maps, *, beside_dot: bool = False) -> Work:
     count = _evaluations(maps, beside_dot)
     if node.op.role is Role.REDUCTION:
         count *= math.prod(each.extent for each in output_to_input(node, 0).ranges)
-    if node.op is Op.DOT:
+    if node.op.contracts:
         return Work(dot_flops=2 * count)
     return Work(flops=count * (len(node.operands) // 2 if node.op is Op.CONCATENATE else node.op.cost))
 
@@ -78,7 +78,7 @@ def writing(node: Node) -> Work:
 
 def expected(fusion: Graph) -> Work:
     """The work of a fusion as its kernel will do it. What several results need is done once."""
-    beside_dot = any(node.op is Op.DOT for node in fusion.nodes)
+    beside_dot = any(node.op.contracts for node in fusion.nodes)
 
     def work(node: Node, maps: Maps) -> Work:
         return (

@@ -67,8 +67,32 @@ def _compare(node: Node) -> dict[str, str]:
 def _dot(node: Node) -> dict[str, str]:
     return {
         "dot_dimension_numbers": _numbers("dot", {key: node[key] for key in INTEGER_ATTRIBUTES[Op.DOT]}),
-        "precision_config": _array(f"#stablehlo<precision {each.value}>" for each in node["precision"]),
+        "precision_config": _precisions(node),
     }
+
+
+def _precisions(node: Node) -> str:
+    return _array(f"#stablehlo<precision {each.value}>" for each in node["precision"])
+
+
+def _convolution(node: Node) -> dict[str, str]:
+    def labels(key: str, first: str, second: str) -> str:
+        names = dict(zip(node[key], (first, second, *map(str, range(node.type.rank))), strict=False))
+        return _array(names[axis] for axis in sorted(names))
+
+    inputs = f"{labels('input_dimensions', 'b', 'f')}x{labels('kernel_dimensions', 'o', 'i')}"
+    return {
+        **{key: value for key, value in _windowed(node).items() if not key.endswith("_dimensions")},
+        "dimension_numbers": f"#stablehlo.conv<{inputs}->{labels('output_dimensions', 'b', 'f')}>",
+        "batch_group_count": _integer(1),
+        "precision_config": _precisions(node),
+    }
+
+
+def _scatter(node: Node) -> dict[str, str]:
+    numbers = dict(node.attributes)
+    promises = {key: str(numbers.pop(key)).lower() for key in ("indices_are_sorted", "unique_indices")}
+    return promises | {"scatter_dimension_numbers": _numbers("scatter", numbers)}
 
 
 def _gather(node: Node) -> dict[str, str]:
@@ -79,7 +103,7 @@ def _gather(node: Node) -> dict[str, str]:
     }
 
 
-def _reduce_window(node: Node) -> dict[str, str]:
+def _windowed(node: Node) -> dict[str, str]:
     attributes = _integers(node)
     del attributes["padding_low"], attributes["padding_high"]
     padding = [list(pair) for pair in zip(node["padding_low"], node["padding_high"], strict=True)]
@@ -119,9 +143,11 @@ def _kernel(node: Node) -> dict[str, str]:
 _SPECIAL: dict[Op, Callable[[Node], dict[str, str]]] = {
     Op.COMPARE: _compare,
     Op.CONSTANT: _constant,
+    Op.CONVOLUTION: _convolution,
     Op.DOT: _dot,
     Op.GATHER: _gather,
     Op.KERNEL: _kernel,
     Op.OPAQUE: _opaque,
-    Op.REDUCE_WINDOW: _reduce_window,
+    Op.REDUCE_WINDOW: _windowed,
+    Op.SCATTER: _scatter,
 }

@@ -225,6 +225,43 @@ def _dot(instruction: Instruction) -> Sequence[Node] | None:
     return instruction.to(Op.DOT, **numbers, precision=(precision[0], precision[-1]))
 
 
+def _convolution(instruction: Instruction) -> Sequence[Node] | None:
+    attributes, spatial = instruction.attributes, instruction.types[0].rank - 2
+    if attributes["batch_group_count"].value != 1 or any(instruction.integers("window_reversal")):
+        return None
+    numbers = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"])
+    padding, precision = instruction.integers("padding", (0, 0) * spatial), _precisions(instruction)
+
+    def dimensions(tensor: str, *roles: str) -> tuple[int, ...]:
+        leading = (getattr(numbers, f"{tensor}_{role}_dimension") for role in roles)
+        return *leading, *getattr(numbers, f"{tensor}_spatial_dimensions")
+
+    return instruction.to(
+        Op.CONVOLUTION,
+        input_dimensions=dimensions("input", "batch", "feature"),
+        kernel_dimensions=dimensions("kernel", "output_feature", "input_feature"),
+        output_dimensions=dimensions("output", "batch", "feature"),
+        feature_group_count=attributes["feature_group_count"].value,
+        **{key: instruction.integers(key, (1,) * spatial) for key in INTEGER_ATTRIBUTES[Op.CONVOLUTION][4:7]},
+        padding_low=padding[::2],
+        padding_high=padding[1::2],
+        precision=(precision[0], precision[-1]),
+    )
+
+
+def _scatter(instruction: Instruction) -> Sequence[Node] | None:
+    if len(instruction.operands) != 3 or instruction.operands[0].type != instruction.types[0]:
+        return None
+    numbers = stablehlo.ScatterDimensionNumbers(instruction.attributes["scatter_dimension_numbers"])
+    keys = [key for key in INTEGER_ATTRIBUTES[Op.SCATTER] if key != "scatter_dims_to_operand_dims"]
+    return instruction.to(
+        Op.SCATTER,
+        **_numbers(numbers, keys),
+        scatter_dims_to_operand_dims=tuple(numbers.scattered_dims_to_operand_dims),
+        **{key: instruction.word(key) == "true" for key in ("indices_are_sorted", "unique_indices")},
+    )
+
+
 def _promoted(instruction: Instruction) -> Instruction:
     """A reducer may be wider than its operands. Ours never is."""
     dtypes = [result.dtype for result in instruction.types] * 2
@@ -298,6 +335,7 @@ _SPELLINGS: dict[str, Spelling] = {
     "stablehlo.broadcast": _broadcast,
     "stablehlo.clamp": _with_scalars_broadcast(Op.CLAMP),
     "stablehlo.compare": _compare,
+    "stablehlo.convolution": _convolution,
     "stablehlo.custom_call": _custom_call,
     "stablehlo.dot": _dot,
     "stablehlo.dot_general": _dot,
@@ -305,5 +343,6 @@ _SPELLINGS: dict[str, Spelling] = {
     "stablehlo.if": _if,
     "stablehlo.reduce": _reduce,
     "stablehlo.reduce_window": _reduce_window,
+    "stablehlo.scatter": _scatter,
     "stablehlo.select": _with_scalars_broadcast(Op.SELECT),
 }

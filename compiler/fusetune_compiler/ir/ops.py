@@ -81,6 +81,10 @@ class Op(Enum):
     SLICE = "stablehlo.slice", Role.MOVEMENT, 0  # start_indices, limit_indices, strides
     TRANSPOSE = "stablehlo.transpose", Role.MOVEMENT, 0  # permutation
 
+    # input_dimensions and output_dimensions: batch, feature, then spatial; kernel_dimensions: output feature,
+    # input feature, then spatial; window_strides, lhs_dilation, rhs_dilation, padding_low, padding_high,
+    # feature_group_count; precision, as for a dot; never with batch groups or a reversed window
+    CONVOLUTION = "stablehlo.convolution", Role.REDUCTION, 1
     # lhs_batching_dimensions, rhs_batching_dimensions, lhs_contracting_dimensions,
     # rhs_contracting_dimensions; precision: a Precision for each operand; never with an algorithm
     DOT = "stablehlo.dot_general", Role.REDUCTION, 1
@@ -94,6 +98,9 @@ class Op(Enum):
     KERNEL = "kernel", Role.STRUCTURE, 0  # a custom call of generated code
     OPAQUE = "opaque", Role.STRUCTURE, 0
     PARAMETER = "parameter", Role.STRUCTURE, 0
+    # update_window_dims, inserted_window_dims, input_batching_dims, scatter_indices_batching_dims,
+    # scatter_dims_to_operand_dims, index_vector_dim; indices_are_sorted, unique_indices: bool; one operand
+    SCATTER = "stablehlo.scatter", Role.STRUCTURE, 0
     WHILE = "stablehlo.while", Role.STRUCTURE, 0
 
     def __init__(self, mlir: str, role: Role, cost: int) -> None:
@@ -105,6 +112,11 @@ class Op(Enum):
 
     def __str__(self) -> str:
         return self.name.lower()
+
+    @property
+    def contracts(self) -> bool:
+        """Whether it is a sum of products of two operands, which kernels compute as a dot."""
+        return self in (Op.DOT, Op.CONVOLUTION)
 
 
 class Direction(Enum):
@@ -126,6 +138,10 @@ INTEGER_ATTRIBUTES: dict[Op, tuple[str, ...]] = {
     Op.BITCAST: ("operand_layout", "result_layout"),
     Op.BROADCAST: ("broadcast_dimensions",),
     Op.CONCATENATE: ("dimension",),
+    Op.CONVOLUTION: (
+        *("input_dimensions", "kernel_dimensions", "output_dimensions", "feature_group_count"),
+        *("window_strides", "lhs_dilation", "rhs_dilation", "padding_low", "padding_high"),
+    ),
     Op.DOT: (
         *("lhs_batching_dimensions", "rhs_batching_dimensions"),
         *("lhs_contracting_dimensions", "rhs_contracting_dimensions"),
@@ -144,6 +160,10 @@ INTEGER_ATTRIBUTES: dict[Op, tuple[str, ...]] = {
         *("padding_low", "padding_high"),
     ),
     Op.REVERSE: ("dimensions",),
+    Op.SCATTER: (
+        *("update_window_dims", "inserted_window_dims", "input_batching_dims"),
+        *("scatter_indices_batching_dims", "scatter_dims_to_operand_dims", "index_vector_dim"),
+    ),
     Op.SLICE: ("start_indices", "limit_indices", "strides"),
     Op.TRANSPOSE: ("permutation",),
 }

@@ -12,7 +12,9 @@ Claims = Iterator[tuple[bool, str]]
 _OTHER_ATTRIBUTES = {
     Op.COMPARE: ("direction",),
     Op.CONSTANT: ("value",),
+    Op.CONVOLUTION: ("precision",),
     Op.DOT: ("precision",),
+    Op.SCATTER: ("indices_are_sorted", "unique_indices"),
     Op.FUSION: ("kind",),
     Op.KERNEL: ("target", "config", "aliases"),
 }
@@ -81,7 +83,7 @@ def _region_claims(node: Node) -> Claims:
             wanted = [(operands, (TensorType(DType.PRED),)), (operands, node.types)]
         case Op.CASE:
             wanted = [(operands[1:], node.types)] * max(1, len(signatures))
-        case Op.REDUCE | Op.REDUCE_WINDOW:
+        case Op.REDUCE | Op.REDUCE_WINDOW | Op.SCATTER:
             wanted = [(scalars * 2 + operands[own:], scalars)]
         case _:
             wanted = signatures if node.op is Op.OPAQUE else []

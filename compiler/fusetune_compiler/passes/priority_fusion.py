@@ -2,7 +2,6 @@
 
 from fusetune_compiler.backend import Machine
 from fusetune_compiler.ir.graph import Graph
-from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.passes.base import PassResult
 from fusetune_compiler.passes.fusion.outline import fuse_by_priority
 
@@ -13,6 +12,6 @@ def priority_fusion(graph: Graph, machine: Machine) -> PassResult:
         graph,
         machine,
         "priority",
-        admits=lambda node: node.op is not Op.DOT,
+        admits=lambda node: not node.op.contracts,
         wanted=lambda _: True,
     )

@@ -3,23 +3,15 @@
 from collections.abc import Sequence
 
 from fusetune_compiler import runtime
-from fusetune_compiler.backend import Backend, Machine
+from fusetune_compiler.backend import Backend
 from fusetune_compiler.emit import to_stablehlo, with_kernels
 from fusetune_compiler.ir.graph import Module
-from fusetune_compiler.passes.pipeline import optimise
-from fusetune_schemas.config import Decision
+from fusetune_compiler.passes.pipeline import partitions
 from fusetune_schemas.options import InputRange
 from fusetune_worker.lab.fusion import Fusion
 from fusetune_worker.lab.sites import sites
 from fusetune_worker.lab.timing import Clock
 from fusetune_worker.protocol import Cut, Plan
-
-Partition = tuple[Module, Sequence[Decision]]
-
-
-def partitions(module: Module, machine: Machine) -> Sequence[Partition]:
-    """The ways to cut a module, the favourite first. The search tunes them all, and keeps the fastest."""
-    return [optimise(module, machine)]
 
 
 class Rewriter:

@@ -50,8 +50,9 @@ def _demands(node: Node) -> Iterator[tuple[Node, Domain]]:
     elif node.op is Op.DOT:
         fan_in = math.prod(operands[1].shape[axis] for axis in node["rhs_contracting_dimensions"])
         yield operands[1], Domain(fan_in=fan_in or 1)
-    elif node.op is Op.OPAQUE and node["name"] == "stablehlo.convolution":
-        yield operands[1], Domain(fan_in=operands[1].type.size // max(*operands[1].shape, 1) or 1)
+    elif node.op is Op.CONVOLUTION:
+        fan_in = math.prod(operands[1].shape[axis] for axis in node["kernel_dimensions"][1:])
+        yield operands[1], Domain(fan_in=fan_in or 1)
     elif node.op is Op.GATHER:
         for axis in node["start_index_map"]:
             yield operands[1], Domain(extent=operands[0].shape[axis])

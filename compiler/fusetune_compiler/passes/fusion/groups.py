@@ -31,7 +31,7 @@ class Group:
         """The same, to each operand that stays outside."""
         for number, operand in enumerate(root.operands):
             self.reads[operand] = self.reads.get(operand, _NONE) | {output_to_input(root, number)}
-        self.has_dot = root.op is Op.DOT
+        self.has_dot = root.op.contracts
         own = cost.computing(root, self.members[root])
         written = Work() if isinstance(root.result, tuple) else cost.writing(root)
         self.work = sum((self._reading(*pair) for pair in self.reads.items()), own + written)

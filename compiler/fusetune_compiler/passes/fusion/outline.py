@@ -35,7 +35,7 @@ def outline(results: Sequence[Node], members: Container[Node], kind: FusionKind 
 
 
 def _kind(body: Graph) -> FusionKind:
-    if any(node.op is Op.DOT for node in body.nodes):
+    if any(node.op.contracts for node in body.nodes):
         return FusionKind.DOT
     if len(body.results) > 1:
         return FusionKind.MULTI_OUTPUT
