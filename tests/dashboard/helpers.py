@@ -61,7 +61,7 @@ def config_of(name="module", fusions=(), *, program=None, target=TARGET, speedup
     return config.model_copy(update={"stock": timing(6e-3), "tuned": timing(6e-3 / speedup), **fields})
 
 
-def store(site, config, source="define void @kernel()"):
+def store(site, config, source="launch 8 programs"):
     with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for fingerprint in {each.fingerprint for each in config.fusions if each.knobs is not None}:
             archive.writestr(f"sources/{fingerprint}.txt", source)

@@ -71,6 +71,17 @@ def test_a_job_is_watched_and_cancelled(site, page):
     assert site.get("/v1/stats")["runs"]["cancelled"] == 1
 
 
+def test_watching_outlasts_a_broken_connection(site, page):
+    upload(page, module())
+    expect(page.get_by_role("status")).to_contain_text("Waiting")
+    page.context.set_offline(True)
+    expect(page.get_by_role("alert")).to_have_text("The service does not answer.")
+    site.work()
+    page.context.set_offline(False)
+    expect(page.get_by_role("status")).to_contain_text("2.00×")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
 def test_a_refused_upload_and_a_failed_job_say_why(site, page):
     upload(page, module(), ranges="labels")
     expect(page.get_by_role("alert")).to_contain_text("'labels' is not PARAMETER:LOW:HIGH")
@@ -120,17 +131,19 @@ def test_five_hundred_fusions_are_explored_by_keyboard(site, page):
     expect(page.locator("#fusion-list .name")).to_have_text(["fusion.250"])
     page.locator("#row-250").press("Enter")
     expect(panel.locator("h2")).to_have_text("fusion.250")
-    for words in ("1.25 ms", "64%", "1.0e-07", "rows 4", "fusion.250/exp", "recomputes", "has a NaN"):
+    for words in ("1.25 ms", "64%", "1.0e-07", "rows 4", "recomputes", "has a NaN"):
         expect(panel).to_contain_text(words)
+    expect(page.locator("#ops")).to_contain_text("exponentialfusion.250/exp")
 
-    panel.get_by_text("Generated kernel").press("Enter")
+    panel.get_by_text("4 candidates").press("Enter")
     chosen.focus()
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(panel.locator("h2")).to_have_text("fusion.251")
     expect(chosen).to_be_focused()
-    expect(panel.get_by_text("@kernel")).to_be_visible()
-    assert download(page, "Download the source") == ("kernel-251.ll", b"define void @kernel()")
+    expect(panel.get_by_text("has a NaN")).to_be_visible()
+    expect(page.locator("#fusion-list .name")).to_have_text(["fusion.250"])
+    assert download(page, "Download the source") == ("kernel-251.txt", b"launch 8 programs")
 
 
 def test_two_targets_are_compared(site, page):
@@ -138,7 +151,7 @@ def test_two_targets_are_compared(site, page):
     store(site, config_of("net", [fusion("a", knobs={"warps": 8})], target=OTHER_TARGET, speedup=6))
     page.goto(here)
     page.get_by_role("link", name="Compare").click()
-    expect(page.locator(".headline")).to_have_text("3.00× B is faster than A")
+    expect(page.locator(".headline")).to_have_text("3.00× in favour of B, once tuned")
     expect(page.locator("#facts")).to_contain_text("DeviceAbacusLoom")
     expect(page.locator("#pairs tbody td:last-child")).to_contain_text(["warps=8", "not fused this way"])
     page.get_by_label("Config B").select_option(here.removeprefix("/configs/"))

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from fusetune_schemas.config import Decision, Trial
+from fusetune_schemas.config import Decision, Timing, Trial
 from fusetune_service.dashboard import breakdown, charts, graph
 from tests.dashboard.helpers import config_of, deep_network, fusion, timing
 
@@ -76,9 +76,9 @@ def test_a_large_graph_is_drawn_around_the_chosen_fusion(fusions):
         assert 0 <= box.x <= drawing.width - box.width and 0 <= box.y <= drawing.height - box.height
 
 
-def test_producers_stand_above_consumers_and_boxes_count_their_hidden_neighbours():
+def test_producers_stand_left_of_consumers_and_boxes_count_their_hidden_neighbours():
     boxes = graph.draw(parts(*deep_network(100)), 0).boxes
-    assert [box.y for box in boxes] == sorted({box.y for box in boxes})
+    assert [box.x for box in boxes] == sorted({box.x for box in boxes})
     assert [box.hidden for box in boxes[-4:]] == [0, 1, 1, 2]
 
 
@@ -86,7 +86,14 @@ def test_bars_are_to_scale():
     chart = ElementTree.fromstring(charts.timings({"Stock": timing(6e-3), "Tuned": timing(2e-3)}))
     stock, tuned = (float(chart.find(f".//rect[@class='{c}']", SVG).get("width")) for c in ("stock", "tuned"))
     assert stock == pytest.approx(3 * tuned)
-    assert len(chart.findall(".//g[@class='ci']", SVG)) == 2
+
+
+def test_a_wide_spread_stays_within_the_chart():
+    chart = ElementTree.fromstring(charts.timings({"Stock": Timing(median=1, low=0.5, high=3.9, samples=9)}))
+    reach = float(chart.find(".//g[@class='ci']/path", SVG).get("d").split()[0].removeprefix("M"))
+    bar, plot = (chart.find(f".//g[@class='plot']//rect[@class='{c}']", SVG) for c in ("stock", "background"))
+    assert reach == pytest.approx(float(bar.get("x")) + 3.9 * float(bar.get("width")))
+    assert reach <= float(plot.get("width"))
 
 
 def test_the_plot_marks_the_winner_and_keeps_an_outlier_in_sight():

@@ -40,7 +40,8 @@ def test_other_sites_are_kept_out_as_from_the_api(site, headers):
     ("path", "status", "words"),
     [
         ("/configs/nothing", 404, "There is no config"),
-        ("/jobs/no%3Fthing", 404, "no?thing"),
+        ("/jobs/no%3Fthing", 422, "job_id"),
+        ("/compare?left=../jobs", 422, "left"),
         ("/configs?sort=colour", 422, "sort"),
         ("/compare", 422, "left"),
         ("{config}?fusion=1", 404, "no fusion number 1"),

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, TypeVar
-from urllib.parse import quote
 
 import httpx
 from fastapi import Depends, Request
@@ -27,7 +26,7 @@ class Api:
     client: httpx.AsyncClient
 
     async def text(self, *path: str, query: Mapping[str, str | int] | None = None) -> str:
-        response = await self.client.get("/".join(quote(part, safe="") for part in path), params=query)
+        response = await self.client.get("/".join(path), params=query)
         if response.is_error:
             problem = Problem.model_validate_json(response.content)
             raise Rejection(problem.code, problem.detail)

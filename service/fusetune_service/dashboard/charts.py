@@ -1,6 +1,7 @@
 """Charts, as SVG that the page's own style sheet colours."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
@@ -14,37 +15,38 @@ from fusetune_schemas.api import Bucket
 from fusetune_schemas.config import FusionSearch, Timing, Verdict
 from fusetune_service.dashboard.formats import schedule, seconds
 
-_STYLE = pygal.style.Style(label_font_size=12, major_label_font_size=12, value_font_size=12)
-_COMMON = {"width": 440, "margin": 8, "show_legend": False, "css": (), "js": (), "style": _STYLE}
-_BAR_HEIGHT = 38
+_STYLE = pygal.style.Style(label_font_size=10, major_label_font_size=10, value_font_size=10)
+_COMMON = {"width": 440, "margin": 2, "show_legend": False, "css": (), "js": (), "style": _STYLE}
+_BAR_HEIGHT = 36
 
 
 def histogram(buckets: Sequence[Bucket]) -> Markup:
-    labels = [f"≥{bucket.low:g}×" if bucket.low else "none" for bucket in buckets]
-    chart = pygal.Bar(
+    rows = {_span(bucket): bucket for bucket in reversed(buckets)}
+    chart = pygal.HorizontalBar(
         **_COMMON,
-        height=190,
-        margin_top=20,
-        x_labels=labels,
-        truncate_label=-1,
-        show_y_labels=False,
+        height=200,
+        margin_right=36,
+        x_labels=list(rows),
+        show_x_labels=False,
         print_values=True,
         print_values_position="top",
         print_zeroes=False,
     )
-    chart.add("", [_mark(bucket.count, "tuned" if bucket.low else "stock") for bucket in buckets])
-    counts = (f"{label}: {bucket.count}" for label, bucket in zip(labels, buckets, strict=True))
+    chart.add("", [_mark(bucket.count, "tuned" if bucket.low else "stock") for bucket in rows.values()])
+    counts = (f"{label}: {bucket.count}" for label, bucket in rows.items())
     return _svg(chart, f"Configs by speed-up. {', '.join(counts)}")
 
 
 def timings(rows: Mapping[str, Timing]) -> Markup:
     """Medians, with whiskers to the quartiles. Rows alternate between stock and tuned."""
+    top = max(timing.high for timing in rows.values())
     chart = pygal.HorizontalBar(
         **_COMMON,
-        height=_BAR_HEIGHT * len(rows) + 36,
-        margin_right=28,
+        height=_BAR_HEIGHT * len(rows) + 24,
+        margin_right=12,
         x_labels=list(rows)[::-1],
-        y_labels=_ticks(1.02 * max(timing.high for timing in rows.values())),
+        y_labels=_ticks(top),
+        range=(0, top),
     )
     marks = [
         _mark(timing.median, ("stock", "tuned")[row % 2], tooltip=seconds(timing.median))
@@ -67,13 +69,14 @@ def candidates(search: FusionSearch) -> Markup | None:
     top = 1.08 * min(2.5 * usual, max(usual, *times))
     chart = pygal.XY(
         **_COMMON,
-        height=200,
+        height=160,
         x_labels=list(range(1, count + 1, math.ceil(count / 10))),
         y_labels=_ticks(top),
         xrange=(0.5, count + 0.5),
         range=(0, top),
-        dots_size=3.5,
+        dots_size=3,
     )
+    tried = [trial.knobs for trial in search.trials]
     dots = [
         _mark(
             (number, min(time, top)),
@@ -82,7 +85,7 @@ def candidates(search: FusionSearch) -> Markup | None:
             else "tuned"
             if trial.verdict is Verdict.TIMED
             else "stock",
-            tooltip=f"{seconds(time)}: {schedule(trial.knobs)}",
+            tooltip=f"{seconds(time)}: {schedule(trial.knobs, tried)}",
         )
         for number, time, trial in timed
     ]
@@ -97,13 +100,19 @@ def candidates(search: FusionSearch) -> Markup | None:
     return _svg(chart, f"{len(timed)} candidates took from {seconds(min(times))} to {seconds(max(times))}")
 
 
+def _span(bucket: Bucket) -> str:
+    if bucket.high is None:
+        return f"≥ {bucket.low:g}×"
+    return f"{bucket.low:g}–{bucket.high:g}×" if bucket.low else f"< {bucket.high:g}×"
+
+
 def _mark(value: object, kind: str, **extras: str) -> dict[str, object]:
     return {"value": value, "node": {"class": kind}, **extras}
 
 
 def _ticks(top: float) -> list[dict[str, object]]:
-    values = compute_scale(0, top, logarithmic=False, order_min=None, min_scale=2, max_scale=5)
-    return [{"value": value, "label": seconds(value)} for value in values]
+    values = compute_scale(0, top, logarithmic=False, order_min=None, min_scale=3, max_scale=6)
+    return [{"value": value, "label": re.sub(r"\.0+ ", " ", seconds(value))} for value in values]
 
 
 def _svg(chart: Any, description: str) -> Markup:

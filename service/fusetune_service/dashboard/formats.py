@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -26,8 +26,10 @@ def _optional(show: Callable[[float], str]) -> Callable[[float | None], str]:
 seconds = _optional(lambda value: humanize.metric(value, "s") if value else "0")
 
 
-def schedule(knobs: Knobs) -> str:
-    return " ".join(f"{name}={value}" for name, value in knobs.items())
+def schedule(knobs: Knobs, rivals: Sequence[Knobs] = ()) -> str:
+    """The knobs that tell it from its rivals, or all of them if none does."""
+    telling = [name for name in knobs if any(rival.get(name) != knobs[name] for rival in rivals)]
+    return " ".join(f"{name}={knobs[name]}" for name in telling or knobs)
 
 
 def _percent(share: float) -> str:

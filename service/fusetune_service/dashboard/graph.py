@@ -12,7 +12,7 @@ from fusetune_service.dashboard.breakdown import Part
 MOST_BOXES = 40
 """More would not be legible, and Graphviz's time grows steeply."""
 
-_WIDTH, _HEIGHT, _MARGIN = 148, 48, 12
+_WIDTH, _HEIGHT, _MARGIN = 118, 48, 16
 _POINTS_PER_INCH = 72
 _GRAPHVIZ = threading.Lock()  # It keeps its state in globals.
 
@@ -92,7 +92,7 @@ def _nearest(neighbours: Sequence[set[int]], focus: int) -> set[int]:
 
 
 def _lay_out(nodes: list[int], edges: list[tuple[int, int]], focus: int) -> pygraphviz.AGraph:
-    graph = pygraphviz.AGraph(directed=True, nodesep=0.2, ranksep=0.4, nslimit=2)
+    graph = pygraphviz.AGraph(directed=True, rankdir="LR", nodesep=0.2, ranksep=0.35, nslimit=2)
     size = {"width": _WIDTH / _POINTS_PER_INCH, "height": _HEIGHT / _POINTS_PER_INCH}
     graph.node_attr.update(shape="box", fixedsize=True, label="", **size)
     graph.edge_attr.update(arrowhead="none")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import NonNegativeInt
+from pydantic import NonNegativeInt, StringConstraints
 
 from fusetune_schemas.api import CacheEntry, Job, Page, Stats, Status, TargetStatus, Worker
 from fusetune_schemas.base import Schema
@@ -18,9 +18,11 @@ from fusetune_service.dashboard.rendering import PageRoute, given, render
 router = APIRouter(route_class=PageRoute, include_in_schema=False)
 
 Item = TypeVar("Item")
+Id = Annotated[str, StringConstraints(pattern=r"^[\w-]+$")]
+"""It becomes one segment of a path in the API."""
 
 _ROWS = 25
-_FEW_ROWS = 10
+_FEW_ROWS = 8
 _GLIMPSE = 6
 _SOURCE_CHARACTERS = 30_000
 
@@ -50,7 +52,7 @@ async def configs_page(request: Request, api: Visit) -> Response:
 
 class ConfigView(Schema):
     fusion: NonNegativeInt | None = None
-    """The one to show in full, by its place in the config. By default, the slowest."""
+    """The one to show in full, by its place in the config. By default, the slowest kernel."""
     search: str = ""
     sort: breakdown.Order = "time"
     offset: NonNegativeInt = 0
@@ -60,13 +62,14 @@ class ConfigView(Schema):
 
 @router.get("/configs/{config_id}")
 async def config_page(
-    request: Request, api: Visit, config_id: str, view: Annotated[ConfigView, Query()]
+    request: Request, api: Visit, config_id: Id, view: Annotated[ConfigView, Query()]
 ) -> Response:
     config = await api.get(TunedConfig, "configs", config_id)
     parts = breakdown.parts_of(config)
     if view.fusion is not None and view.fusion >= len(parts):
         raise Rejection(ProblemCode.NOT_FOUND, f"The config has no fusion number {view.fusion}.")
-    chosen = next(iter(breakdown.arrange(parts)), None) if view.fusion is None else parts[view.fusion]
+    foremost = max(parts, key=lambda part: (part.has_kernel, part.share or 0), default=None)
+    chosen = foremost if view.fusion is None else parts[view.fusion]
     source = ""
     if chosen and chosen.has_kernel:
         source = await api.text("configs", config_id, "sources", chosen.fusion.fingerprint)
@@ -92,11 +95,11 @@ async def config_page(
 
 @router.get("/compare")
 async def compare_page(
-    request: Request, api: Visit, left: str, right: str = "", offset: NonNegativeInt = 0
+    request: Request, api: Visit, left: Id, right: Id | None = None, offset: NonNegativeInt = 0
 ) -> Response:
     first = await api.get(TunedConfig, "configs", left)
     siblings = await _siblings(api, first)
-    right = right or next((entry.id for entry in siblings if entry.id != left), "")
+    right = right or next((entry.id for entry in siblings if entry.id != left), None)
     if not right:
         return await render(request, "compare_none.html", config=first)
     second = await api.get(TunedConfig, "configs", right)
@@ -119,7 +122,7 @@ async def jobs_page(request: Request, api: Visit) -> Response:
 
 
 @router.get("/jobs/{job_id}")
-async def job_page(request: Request, api: Visit, job_id: str) -> Response:
+async def job_page(request: Request, api: Visit, job_id: Id) -> Response:
     job = await api.get(Job, "jobs", job_id)
     entry = await api.get(CacheEntry, "configs", job.config_id, "entry") if job.config_id else None
     return await render(request, "job.html", job=job, entry=entry, targets=await _targets(api))

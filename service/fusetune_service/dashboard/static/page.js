@@ -1,7 +1,8 @@
 // The server renders every page. This script sends the token, swaps parts of a page for fresh ones, and
 // makes changes through the API. The markup says what it wants:
-//   data-swap="ID…"   a link or form that replaces just those elements
-//   data-live="N"     an element that is fetched again every N seconds
+//   data-region                an element, with an id, that a swap replaces
+//   data-swap                  a link or form that swaps the regions, rather than load the page anew
+//   data-live="N"              the regions are swapped every N seconds
 //   data-action, data-submit   a button or form that runs the function of that name, below
 
 const TOKEN = "fusetune-token";
@@ -58,24 +59,28 @@ async function attempt(work) {
 
 let latest = 0;
 
-// Fetch a page, and replace the elements with these ids, or else all of it.
-async function show(url, ids) {
+// Fetch a page, and put it, or only its regions, in place of this one.
+async function show(url, { whole = false, unasked = false } = {}) {
   const turn = ++latest;
   const { status, response: page } = await send("GET", url, { type: "document" });
   if (turn !== latest) return;
-  if (!page?.getElementById("main")) throw new Error(UNREACHABLE);
+  if (!page?.getElementById("main") || (unasked && status >= 500)) throw new Error(UNREACHABLE);
+  if (unasked && document.querySelector("[data-region]:active")) return; // It would swallow a click.
   if (status === 401) forgetToken();
   history.replaceState(null, "", url);
   const focused = document.activeElement?.id;
-  const holder = ids?.find((id) => byId(id)?.contains(document.activeElement));
-  if (ids?.every((id) => byId(id) && page.getElementById(id))) {
-    for (const id of ids) replace(byId(id), page.getElementById(id));
-  } else {
+  const holder = document.activeElement?.closest("[data-region]")?.id;
+  const regions = [...document.querySelectorAll("[data-region]")];
+  if (whole || status >= 400) {
     document.title = page.title;
     document.body.replaceWith(page.body);
+  } else {
+    for (const region of regions) replace(region, page.getElementById(region.id));
   }
-  if (document.activeElement === document.body) (byId(focused) ?? byId(holder))?.focus({ preventScroll: true });
-  if (!ids || ids.includes("graph")) centreGraph();
+  if (document.activeElement === document.body) {
+    (byId(focused) ?? byId(holder))?.focus({ preventScroll: true });
+  }
+  centreGraph();
 }
 
 function replace(old, fresh) {
@@ -90,14 +95,15 @@ function centreGraph() {
   if (!canvas) return;
   const frame = canvas.getBoundingClientRect();
   const box = canvas.querySelector("[aria-current]").getBoundingClientRect();
-  canvas.scrollBy((box.left + box.right - frame.left - frame.right) / 2, (box.top + box.bottom - frame.top - frame.bottom) / 2);
+  const offset = (start, end) => (box[start] + box[end] - frame[start] - frame[end]) / 2;
+  canvas.scrollBy(offset("left", "right"), offset("top", "bottom"));
 }
 
 let swapping = 0;
 
-async function swap(url, element) {
+async function swap(url) {
   swapping++;
-  await attempt(() => show(url, element.dataset.swap.split(" ")));
+  await attempt(() => show(url));
   swapping--;
 }
 
@@ -105,7 +111,7 @@ async function keepLive() {
   const live = document.querySelector("[data-live]");
   if (live && !document.hidden && !swapping && getSelection().isCollapsed) {
     try {
-      await show(location.href, [live.id]);
+      await show(location.href, { unasked: true });
       if (byId("alert").textContent === UNREACHABLE) warn("");
     } catch (error) {
       warn(error.message);
@@ -122,7 +128,7 @@ const actions = {
   async change({ dataset }) {
     if (dataset.confirm && !confirm(dataset.confirm)) return;
     await callApi(dataset.method, dataset.path);
-    await show(location.href);
+    await show(location.href, { whole: true });
   },
 
   async download({ dataset }) {
@@ -151,7 +157,7 @@ const actions = {
     const token = byId("token").value.trim();
     await callApi("GET", "/v1/caller", { token: encodeURI(token) });
     (byId("remember").checked ? localStorage : sessionStorage).setItem(TOKEN, token);
-    await show(location.href);
+    await show(location.href, { whole: true });
   },
 
   signOut() {
@@ -183,7 +189,7 @@ function filter(form) {
     if (value) url.searchParams.set(name, value);
     else url.searchParams.delete(name);
   }
-  swap(url, form);
+  swap(url);
 }
 
 document.addEventListener("click", async (event) => {
@@ -193,27 +199,28 @@ document.addEventListener("click", async (event) => {
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   const url = new URL(link.getAttribute("href"), location.href);
-  await swap(url, link);
-  const shown = byId(url.hash.slice(1))?.firstElementChild;
-  shown?.scrollIntoView({ block: "nearest" });
+  await swap(url);
+  const panel = byId(url.hash.slice(1));
+  const { top, bottom } = panel?.getBoundingClientRect() ?? {};
+  if (top > innerHeight - 100 || bottom < 100) panel.scrollIntoView();
 });
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
   event.preventDefault();
-  if (form.dataset.swap) filter(form);
+  if (form.matches("[data-swap]")) filter(form);
   else attempt(() => actions[form.dataset.submit](form));
 });
 
 let typing;
 document.addEventListener("input", ({ target: { form } }) => {
   clearTimeout(typing);
-  if (form?.dataset.swap) typing = setTimeout(() => filter(form), 200);
+  if (form?.matches("[data-swap]")) typing = setTimeout(() => filter(form), 200);
 });
 
 // A browser cannot send the token with a page's own request, so that came back as the sign-in form.
 if (byId("sign-in") && storedToken()) {
-  await attempt(() => show(location.href));
+  await attempt(() => show(location.href, { whole: true }));
   byId(location.hash.slice(1))?.scrollIntoView();
 } else {
   centreGraph();
