@@ -1,7 +1,6 @@
 """Charts, as SVG that the page's own style sheet colours."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any
@@ -13,7 +12,7 @@ from pygal.util import compute_scale
 
 from fusetune_schemas.api import Bucket
 from fusetune_schemas.config import FusionSearch, Timing, Verdict
-from fusetune_service.dashboard.formats import schedule, seconds
+from fusetune_service.dashboard.formats import round_seconds, schedule, seconds
 
 _STYLE = pygal.style.Style(label_font_size=10, major_label_font_size=10, value_font_size=10)
 _COMMON = {"width": 440, "margin": 2, "show_legend": False, "css": (), "js": (), "style": _STYLE}
@@ -112,7 +111,7 @@ def _mark(value: object, kind: str, **extras: str) -> dict[str, object]:
 
 def _ticks(top: float) -> list[dict[str, object]]:
     values = compute_scale(0, top, logarithmic=False, order_min=None, min_scale=3, max_scale=6)
-    return [{"value": value, "label": re.sub(r"\.0+ ", " ", seconds(value))} for value in values]
+    return [{"value": value, "label": round_seconds(value)} for value in values]
 
 
 def _svg(chart: Any, description: str) -> Markup:

@@ -26,6 +26,12 @@ def _optional(show: Callable[[float], str]) -> Callable[[float | None], str]:
 seconds = _optional(lambda value: humanize.metric(value, "s") if value else "0")
 
 
+def round_seconds(value: float) -> str:
+    """With no trailing zeros, for an axis."""
+    number, space, unit = seconds(value).partition(" ")
+    return f"{float(number):g}{space}{unit}"
+
+
 def schedule(knobs: Knobs, rivals: Sequence[Knobs] = ()) -> str:
     """The knobs that tell it from its rivals, or all of them if none does."""
     telling = [name for name in knobs if any(rival.get(name) != knobs[name] for rival in rivals)]
