@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from fusetune.client import Client as Client
+    from fusetune.jitting.wrapper import jit as jit
     from fusetune.local import Local as Local
     from fusetune.results import TuneResult as TuneResult
     from fusetune_compiler.runtime import load as load
@@ -24,6 +25,7 @@ _HOMES = {
     "Rejection": "fusetune_schemas.problems",
     "TuneOptions": "fusetune_schemas.options",
     "TuneResult": "fusetune.results",
+    "jit": "fusetune.jitting.wrapper",
     "load": "fusetune_compiler.runtime",
 }
 

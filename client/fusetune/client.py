@@ -78,6 +78,10 @@ class Client:
             raise Rejection(ProblemCode.CONFLICT, f"Job {job.id} was cancelled.")
         return TuneResult(self.config(job.config_id), self.download(job.config_id), job.cached)
 
+    def fetch(self, config_id: str) -> TuneResult:
+        """A stored config with its `.tuned` file."""
+        return TuneResult(self.config(config_id), self.download(config_id), cached=True)
+
     def submit(
         self,
         module: bytes,

@@ -103,6 +103,9 @@ class Local:
             answer = job.record(connection, upload.sha256, result)
         return self._result(*answer)
 
+    def fetch(self, config_id: str) -> TuneResult:
+        return self._result(config_id, cached=True)
+
     def _result(self, config_id: str, cached: bool) -> TuneResult:
         with self.database.connect() as connection:
             entry = catalog.get_usable_entry(connection, config_id)

@@ -6,9 +6,14 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from fusetune_compiler import stablehlo as modules
-from fusetune_schemas.config import TunedConfig
+from fusetune_schemas.constants import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from fusetune_schemas.config import TunedConfig
 
 _CONFIG = "config.json"
 _MODULE = "module.mlirbc"
@@ -22,7 +27,8 @@ class LoadError(Exception):
 
 @dataclass(frozen=True)
 class Archive:
-    config: TunedConfig
+    document: Mapping[str, Any]
+    """The config as plain JSON, for a reader that cannot wait for pydantic to be imported."""
     stablehlo: bytes
     """A portable artifact."""
     objects: Mapping[str, bytes]
@@ -30,9 +36,18 @@ class Archive:
     sources: Mapping[str, str]
     """Generated code for people to read, by the fingerprint of its fusion."""
 
+    @cached_property
+    def config(self) -> "TunedConfig":
+        from fusetune_schemas.config import TunedConfig
+
+        try:
+            return TunedConfig.model_validate(self.document)
+        except ValueError as error:
+            raise LoadError(f"The config in this .tuned file is damaged: {error}") from error
+
 
 def write(
-    config: TunedConfig, stablehlo: str, objects: Mapping[str, bytes], sources: Mapping[str, str]
+    config: "TunedConfig", stablehlo: str, objects: Mapping[str, bytes], sources: Mapping[str, str]
 ) -> bytes:
     """The same contents always give the same bytes."""
     files = {_CONFIG: config.model_dump_json(indent=2).encode(), _MODULE: modules.portable(stablehlo)}
@@ -53,10 +68,10 @@ def read(data: bytes) -> Archive:
         with zipfile.ZipFile(io.BytesIO(data)) as file:
             files = {name: file.read(name) for name in file.namelist()}
         config = json.loads(files[_CONFIG])
-        if config["format_version"] != TunedConfig.model_fields["format_version"].default:
+        if config["format_version"] != FORMAT_VERSION:
             raise LoadError(f"This .tuned file has format {config['format_version']}. Upgrade fusetune.")
         sources = {key: source.decode() for key, source in _folder(files, *_SOURCES).items()}
-        return Archive(TunedConfig.model_validate(config), files[_MODULE], _folder(files, *_OBJECTS), sources)
+        return Archive(config, files[_MODULE], _folder(files, *_OBJECTS), sources)
     except KeyError as error:
         raise LoadError(f"This is not a .tuned file: it lacks {error}.") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, TypeError, ValueError) as error:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jax._src.interpreters.mlir import make_ir_context, merge_mlir_modules
+from jax._src.interpreters.partial_eval import DynamicJaxprTrace
 from jaxlib import _hlo  # type: ignore[attr-defined]
 
 __all__ = [
@@ -10,8 +11,12 @@ __all__ = [
     "hlo_program_shape",
     "hlo_text_to_proto",
     "initialise_lapack",
+    "is_for_one_device",
+    "is_staging",
+    "jit_parameters",
     "make_ir_context",
     "merge_mlir_modules",
+    "rule_tables",
 ]
 
 
@@ -38,3 +43,27 @@ def initialise_lapack() -> None:
     from jaxlib.cpu import _lapack
 
     _lapack.initialize()
+
+
+def is_staging(trace: Any) -> bool:
+    """Whether `trace` only records operations, as `jit` and `scan` do, and does not transform them."""
+    return isinstance(trace, DynamicJaxprTrace)
+
+
+def jit_parameters(traced: Any) -> dict[str, Any]:
+    """What JAX's `jit` primitive is bound with, to call a traced function."""
+    return dict(traced._params)
+
+
+def rule_tables() -> list[dict[Any, Any]]:
+    """The rules, by primitive, of the transformations that walk a jaxpr without binding its equations."""
+    from jax._src import checkify
+    from jax._src.interpreters import ad
+
+    return [ad.fancy_transposes, checkify.error_checks]
+
+
+def is_for_one_device(context: Any) -> bool:
+    """Whether the module of a lowering rule's `context` is to run in this process, on one device."""
+    module = context.module_context
+    return not module.lowering_parameters.for_export and getattr(module.axis_context, "num_devices", 0) == 1

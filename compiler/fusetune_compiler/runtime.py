@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
 from jax.extend.core import Primitive
@@ -17,7 +17,9 @@ from fusetune_compiler import archive, jaxlib_private
 from fusetune_compiler import stablehlo as modules
 from fusetune_compiler.archive import LoadError
 from fusetune_compiler.ir.types import DType
-from fusetune_schemas.target import Platform, Target
+
+if TYPE_CHECKING:
+    from fusetune_schemas.target import Target
 
 __all__ = ["Function", "LoadError", "Program", "as_function", "load"]
 
@@ -35,7 +37,7 @@ class Program:
         self,
         stablehlo: str | bytes,
         objects: Mapping[str, bytes] = _NO_OBJECTS,
-        platform: Platform | None = None,
+        platform: str | None = None,
     ) -> None:
         if objects:
             from fusetune_compiler.cpu import link  # LLVM is slow to import, and only CPU kernels need it.
@@ -70,6 +72,15 @@ class Program:
         with jax.enable_x64(self._is_wide or jax.enable_x64.value):
             lowered = self._jit().lower(*(jax.ShapeDtypeStruct(p.shape, p.dtype) for p in self.parameters))
             return lowered.compile(dict(compiler_options or {}))  # type: ignore[no-any-return]
+
+    def call(self, context: Any, arguments: Sequence[Any]) -> Any:
+        """For a lowering rule: add this module to the one that is being built, and call it there."""
+        outer = context.module_context
+        module = modules.parse(self.stablehlo, outer.context)
+        main: Any = ir.SymbolTable(module.operation)["main"]
+        results = main.type.results
+        name = jaxlib_private.merge_mlir_modules(outer.module, "tuned", module, dst_symtab=outer.symbol_table)
+        return func.CallOp(results, ir.FlatSymbolRefAttr.get(name), arguments).results
 
     @property
     def _is_wide(self) -> bool:
@@ -123,7 +134,7 @@ def load(source: str | os.PathLike[str] | bytes) -> Function:
         raise LoadError(message) from error
 
 
-def _check_hardware(target: Target, *, has_kernels: bool) -> None:
+def _check_hardware(target: "Target", *, has_kernels: bool) -> None:
     tuned_for = f"The module was tuned for {target.device} ({target.architecture})"
     try:
         device = jax.devices(target.platform.value)[0]
@@ -131,7 +142,7 @@ def _check_hardware(target: Target, *, has_kernels: bool) -> None:
         raise LoadError(f"{tuned_for}, and JAX has no {target.platform} device here.") from error
     if not has_kernels:
         return
-    if target.platform is Platform.CUDA:
+    if target.platform == "cuda":
         here = f"sm_{device.compute_capability.replace('.', '')}"
         if here != target.architecture:
             raise LoadError(f"{tuned_for}, and this GPU is {here}. Tune it for this GPU.")
@@ -164,11 +175,7 @@ def _lower(context: Any, *arguments: Any, program: Program) -> Any:
             f"The module was tuned for {program.platform}, but is called on {', '.join(outer.platforms)}."
             " Place its arguments with jax.device_put."
         )
-    module = modules.parse(program.stablehlo, outer.context)
-    main: Any = ir.SymbolTable(module.operation)["main"]
-    results = main.type.results
-    name = jaxlib_private.merge_mlir_modules(outer.module, "tuned", module, dst_symtab=outer.symbol_table)
-    return func.CallOp(results, ir.FlatSymbolRefAttr.get(name), arguments).results
+    return program.call(context, arguments)
 
 
 def _differentiate(*_: Any, **__: Any) -> NoReturn:

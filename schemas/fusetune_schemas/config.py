@@ -4,10 +4,8 @@ from enum import StrEnum
 from typing import Literal
 
 from fusetune_schemas.base import Schema
+from fusetune_schemas.constants import CODEGEN_EPOCH as CODEGEN_EPOCH
 from fusetune_schemas.target import Target
-
-CODEGEN_EPOCH = 1
-"""Part of every cache key. Raise it whenever a fix changes what kernels compute."""
 
 Knobs = dict[str, int]
 """One point of a back end's search space: tile sizes and the other choices of a schedule."""

@@ -7,11 +7,13 @@ from urllib.parse import quote
 from pydantic import ByteSize, Field, PositiveFloat, PositiveInt, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from fusetune_schemas.constants import default_home
+
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="FUSETUNE_", env_ignore_empty=True, frozen=True)
 
-    home: Path = Field(default_factory=lambda: Path.home() / ".cache" / "fusetune")
+    home: Path = Field(default_factory=default_home)
     """Holds the embedded database."""
     database_url: str | None = Field(default=None, repr=False)
     """A SQLAlchemy URL, in place of the embedded database."""

@@ -5,7 +5,7 @@ A command imports what it needs inside its function, so that `--help` and the li
 
 import typer
 
-from fusetune.cli import cache, migrate, serve, token, tune, worker
+from fusetune.cli import bench, cache, doctor, explain, export, migrate, serve, token, tune, worker
 from fusetune.cli.failures import explained
 
 app = typer.Typer(
@@ -17,6 +17,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(tune.tune)
+app.command()(explain.explain)
+app.command()(bench.bench)
+app.command()(doctor.doctor)
+app.command()(export.export)
 app.command()(serve.serve)
 app.command()(worker.worker)
 app.command()(migrate.migrate)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -22,6 +23,16 @@ def database(*, queues: bool = False) -> "closing[Database]":
 def transaction() -> Iterator["Connection"]:
     with database() as opened, opened.write() as connection:
         yield connection
+
+
+def read_module(path: Path) -> bytes:
+    """The module in a file, unzipped and within the size limit."""
+    import io
+
+    from fusetune_schemas.settings import Settings
+    from fusetune_store import uploads
+
+    return uploads.inspect(io.BytesIO(path.read_bytes()), Settings().max_module_bytes).open().read()
 
 
 def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:

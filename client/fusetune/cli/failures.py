@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
+from fusetune.cli.common import printable
+
 
 class Exit(IntEnum):
     REFUSED = 1
@@ -12,6 +14,10 @@ class Exit(IntEnum):
     USAGE = 2
     UNAVAILABLE = 3
     """The server, the database or the machine is at fault, and trying again may help."""
+    NOT_CACHED = 4
+    """With --locked or --cached-only, a module would need tuning."""
+    WRONG = 5
+    """A tuned module does not compute what its module does."""
 
 
 class Failure(Exception):
@@ -27,7 +33,8 @@ def explained() -> Iterator[None]:
     except Exception as error:
         if not (failure := classify(error)):
             raise
-        print(f"error: {failure}", file=sys.stderr)
+        lines = map(printable, f"error: {failure}".expandtabs().splitlines())
+        print(*lines, sep="\n", file=sys.stderr)
         sys.exit(failure.code)
 
 
@@ -46,6 +53,8 @@ def classify(error: Exception) -> Failure | None:
             return Failure(Exit.REFUSED, f"{error.message} [{error.code}]")
         case Rejection(code=ProblemCode.INVALID_REQUEST):
             return Failure(Exit.USAGE, error.message)
+        case Rejection(code=ProblemCode.NOT_CACHED):
+            return Failure(Exit.NOT_CACHED, error.message)
         case Rejection(code=ProblemCode.UNAVAILABLE | ProblemCode.QUEUE_FULL | ProblemCode.INTERNAL):
             return Failure(Exit.UNAVAILABLE, error.message)
         case Rejection():
@@ -56,7 +65,9 @@ def classify(error: Exception) -> Failure | None:
             names = [f"FUSETUNE_{name.upper()}" if is_setting else name for name in names]
             faults = (f"{name}: {fault['msg']}" for name, fault in zip(names, error.errors(), strict=True))
             return Failure(Exit.USAGE, "; ".join(faults))
-        case sa.exc.OperationalError():
+        case sa.exc.ArgumentError():
+            return Failure(Exit.USAGE, f"FUSETUNE_DATABASE_URL: {error}")
+        case sa.exc.DatabaseError():
             return Failure(Exit.UNAVAILABLE, f"The database is unavailable: {error.orig}")
         case OSError():
             return Failure(Exit.UNAVAILABLE, str(error))

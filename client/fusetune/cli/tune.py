@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from fusetune.cli.failures import Exit, Failure
@@ -11,15 +10,19 @@ from fusetune.cli.failures import Exit, Failure
 if TYPE_CHECKING:
     from fusetune_schemas.options import TuneOptions
 
+DEFAULT_LOCK = Path("fusetune.lock")
+
 
 def tune(
-    module: Annotated[
-        Path,
-        Argument(metavar="MODULE", exists=True, dir_okay=False, help="HLO or StableHLO, text or binary."),
+    modules: Annotated[
+        list[Path],
+        Argument(
+            metavar="MODULE...", exists=True, help="HLO or StableHLO, text or binary; or a folder of dumps."
+        ),
     ],
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="By default, the module's name with .tuned, here."),
+        Option("--output", "-o", metavar="PATH", help="A file, or a folder for many. By default, here."),
     ] = None,
     server: Annotated[
         str | None, Option(metavar="URL", envvar="FUSETUNE_SERVER", help="Tune there, not on this machine.")
@@ -38,39 +41,27 @@ def tune(
         Option(metavar="FILE.npz", exists=True, dir_okay=False, help="Take ranges from these sample inputs."),
     ] = None,
     priority: Annotated[int, Option(help="On a server, from -100 to 100; higher goes first.")] = 0,
+    lock: Annotated[
+        Path | None, Option(metavar="FILE", dir_okay=False, help="Record each module's config in this file.")
+    ] = None,
+    locked: Annotated[
+        bool, Option("--locked", help=f"Never tune: fetch what the lock file, or {DEFAULT_LOCK}, records.")
+    ] = False,
+    cached_only: Annotated[bool, Option("--cached-only", help="Never tune: fail on a miss.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print the config, not a table.")] = False,
 ) -> None:
-    """Tune a module and write its .tuned file."""
-    from fusetune.cli.report import print_result, progress_bar
+    """Tune modules and write their .tuned files."""
+    from fusetune.cli.building import Build, run
+    from fusetune.cli.lockfile import LockFile
+    from fusetune.cli.sources import plan
 
+    if force and (locked or cached_only):
+        raise Failure(Exit.USAGE, "--force tunes, and --locked and --cached-only never do.")
+    lock_file = LockFile(lock or DEFAULT_LOCK) if lock or locked else None
     options = _options(budget, force, ranges or [], inputs)
-    output = output or Path(module.name.removesuffix(".gz")).with_suffix(".tuned")
-    if output.exists() and output.samefile(module):
-        raise Failure(Exit.USAGE, f"The output would overwrite {module}. Name another with -o.")
-    content = module.read_bytes()
-    with progress_bar(module.name) as on_progress:
-        if server:
-            from fusetune.client import Client
-
-            with Client(server) as client:
-                result = client.tune(
-                    content,
-                    options,
-                    target=target,
-                    priority=priority,
-                    name=module.name,
-                    on_progress=on_progress,
-                )
-        else:
-            from fusetune.local import Local
-
-            with Local() as local:
-                result = local.tune(content, options, target=target, on_progress=on_progress)
-    result.save(output)
-    if as_json:
-        typer.echo(result.config.model_dump_json(indent=2))
-    else:
-        print_result(result, output)
+    is_single = len(modules) == 1 and not modules[0].is_dir()
+    build = Build(options, server, target, priority, cached_only, lock_file, locked)
+    run(build, plan(modules, output, is_single=is_single), is_single=is_single, as_json=as_json)
 
 
 def _options(budget: float | None, force: bool, texts: list[str], inputs: Path | None) -> "TuneOptions":

@@ -1,0 +1,13 @@
+"""What a warm start of `fusetune.jit` must know. Unlike the schemas, this imports without pydantic."""
+
+from pathlib import Path
+
+CODEGEN_EPOCH = 1
+"""Part of every cache key. Raise it whenever a fix changes what kernels compute."""
+
+FORMAT_VERSION = 1
+"""Of configs, and so of `.tuned` files."""
+
+
+def default_home() -> Path:
+    return Path.home() / ".cache" / "fusetune"
