@@ -65,8 +65,18 @@ def narrow_to_masks(nest: Nest, rows: int) -> tuple[Nest, tuple[Window, ...]]:
         masks = [each for each in conditions if each.axes == axes and _hides_a_dot(each, over_keys)]
         gaps = {gap.window.axis: gap for each in masks for gap in _gaps(each, block, key)}
         if gaps and all(each.bound == (key,) and each.reducer.op for each in over_keys):
-            return _split(nest, block, key, list(gaps.values()))
+            return _split(nest, block, key, _disjoint(list(gaps.values()), block))
     return nest, ()
+
+
+def _disjoint(gaps: list[_Gap], block: Block) -> list[_Gap]:
+    """Gaps overlap in a block that sees no key at all, and would count those keys twice."""
+    one, other = gaps[0].window, gaps[-1].window
+    for number in range(block.index.extent):
+        overlaps = (one.stop - other.start, other.stop - one.start)
+        if all(each.substitute({block.index: ZERO + number}).constant > 0 for each in overlaps):
+            return gaps[:1]
+    return gaps
 
 
 def _hides_a_dot(mask: Within, reductions: list[Reduction]) -> bool:

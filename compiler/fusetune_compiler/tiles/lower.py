@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.ir.graph import postorder
@@ -25,7 +25,7 @@ from fusetune_compiler.tiles.program import (
     statements,
 )
 from fusetune_compiler.tiles.recursion import deep_recursion
-from fusetune_compiler.tiles.terms import Axes, Axis, Reduction, Result, Store, Term
+from fusetune_compiler.tiles.terms import Axes, Axis, Buffer, Reduction, Result, Store, Term
 
 Task = Store | Reduction
 
@@ -34,19 +34,23 @@ Task = Store | Reduction
 def lower(formula: Formula, policy: Policy, schedule: Callable[[Nest, float], Routine]) -> Program:
     """`schedule` is given each distinct nest, with its share of its launch's work."""
     schedule = cache(schedule)
-    launches = []
-    for nests in divide(formula.stores, policy):
-        total = sum(nest.work for nest in nests)
-        canonical = (nest.canonical() for nest in nests)
-        launches.append(
-            Launch(tuple(Part(schedule(nest, nest.work / total), used) for nest, used in canonical))
-        )
+    launches = [
+        Launch(tuple(Part(schedule(nest, share), buffers) for nest, buffers, share in nests))
+        for nests in _divided(formula.stores, policy)
+    ]
     program = Program(formula.inputs, formula.outputs, tuple(launches), formula.updates)
     for each in (each for part in program.parts for each in part.routine.sweeps):
         for statement, loops in statements(each.body):
             if isinstance(statement, Open) and any(loop.axis in statement.reduction.bound for loop in loops):
                 raise Unsupported("a reduction would start inside a loop over its own axis")
     return program
+
+
+@lru_cache(8)
+def _divided(stores: tuple[Store, ...], policy: Policy) -> list[list[tuple[Nest, tuple[Buffer, ...], float]]]:
+    """Most candidates of a search share their policy, and so this work."""
+    launches = [(nests, sum(nest.work for nest in nests)) for nests in divide(stores, policy)]
+    return [[(*nest.canonical(), nest.work / total) for nest in nests] for nests, total in launches]
 
 
 def sweep(stores: Sequence[Store], grid: Grid, tiling: Tiling) -> Sweep:

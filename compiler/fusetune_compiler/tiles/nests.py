@@ -73,6 +73,12 @@ class Nest:
         """All of them, those that move furthest through the largest buffers first."""
         return ordered_axes(self.terms)
 
+    @cached_property
+    def footprints(self) -> dict[Term | Buffer, int]:
+        """The elements of each buffer that it touches, and of each term that it computes."""
+        by_size = sorted(self.terms, key=lambda term: points(term.axes))
+        return {term.buffer if isinstance(term, Access) else term: points(term.axes) for term in by_size}
+
     def canonical(self) -> tuple["Nest", tuple[Buffer, ...]]:
         """This nest over numbered axes and buffers, and the real buffers by those numbers. Nests that differ
         only in which tensors they work on come out equal, and can share their code."""
@@ -132,18 +138,19 @@ def divide(stores: Sequence[Store], policy: Policy) -> list[list[Nest]]:
 
 def _join(nests: list[Nest], new: Nest, policy: Policy) -> None:
     """Add `new` to a nest with which it shares a good part of its memory traffic or work, if there is one."""
-    size = max(points(term.axes) for term in new.terms)
-
-    def keys(nest: Nest) -> set[object]:
-        large = (term for term in nest.terms if points(term.axes) * 8 >= size)
-        return {term.buffer if isinstance(term, Access) else term for term in large}
-
-    ours = keys(new)
+    size = max(new.footprints.values())
+    large = [key for key, footprint in new.footprints.items() if footprint * 8 >= size]
     for position, nest in enumerate(nests):
+        if not any(key in nest.footprints for key in large):
+            continue
         rows, splits = nest.rows & new.rows, {nest.split, new.split} - {None}
         if len(splits) > 1 or any(split and split.axis not in rows for split in splits):
             continue
-        if all(_suffices(rows, each.rows, each.stores, policy) for each in (nest, new)) and ours & keys(nest):
+        # A dot that loses an axis of its grid has every program read all of one operand.
+        own = set(nest.terms).symmetric_difference(new.terms)
+        if any(isinstance(term, Reduction) and term.factors for term in own) and nest.rows != new.rows:
+            continue
+        if all(_suffices(rows, each.rows, each.stores, policy) for each in (nest, new)):
             nests[position] = Nest(nest.stores + new.stores, rows, nest.split or new.split)
             return
     nests.append(new)
