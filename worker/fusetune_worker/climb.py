@@ -18,6 +18,7 @@ _PATIENCE = 0.75
 _HOPELESS = 2.5
 # A kernel slower than this is not worth verifying. One a little slower may still win in the whole module.
 _CONTENDER = 1.1
+_DOUBTFUL = 0.9
 _MAX_CASUALTIES = 3
 _CASUALTIES = (Verdict.WRONG, Verdict.CRASHED, Verdict.HUNG)
 
@@ -141,7 +142,15 @@ class Climb:
         return Trial(knobs=knobs, verdict=Verdict.TIMED, seconds=seconds)
 
     def _rematch(self) -> None:
-        """The winner may have been lucky: time the first and the previous leader against it again."""
+        """The winner may have been lucky: time the first and the previous leader against it again. And all
+        times rest on the first candidate's duel with XLA, so repeat that if it says that XLA wins."""
+        best = self._best()
+        if best and not self.fault and _seconds(best) > _DOUBTFUL * self.stock_seconds:
+            again = self._measure(best.knobs, None)
+            scale = (again.seconds or _seconds(best)) / _seconds(best)
+            self._trials = [
+                t.model_copy(update={"seconds": t.seconds and t.seconds * scale}) for t in self._trials
+            ]
         leaders = self._leaders()
         for leader in leaders[:-1][:1] + leaders[1:-1][-1:]:
             if not self.fault:
