@@ -1,5 +1,9 @@
 import socket
+import sys
 import threading
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
 
 import pytest
 import uvicorn
@@ -7,6 +11,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from structlog.testing import capture_logs
 
+from fusetune import Local
+from fusetune.cli import main
+from fusetune_worker.contract import Device
+from tests.fleet.fakes import TARGET, FakeTuner, module
 from tests.service.site import open_site
 from tests.store.fixtures import *  # noqa: F403
 
@@ -42,3 +50,30 @@ def site(database):
         yield site
         server.should_exit = True
         thread.join()
+
+
+@pytest.fixture
+def fusetune(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process, in a folder that holds `m.hlo`, and gives what it printed."""
+    local = partial(
+        Local, find_devices=lambda: [Device(TARGET)], open_tuner=lambda _: nullcontext(FakeTuner())
+    )
+    monkeypatch.setattr("fusetune.local.Local", local)
+    monkeypatch.chdir(tmp_path)
+    Path("m.hlo").write_bytes(module(name="[bold]\x1b[2J"))
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["fusetune", *arguments])
+        with pytest.raises(SystemExit) as raised:
+            main()
+        printed = capsys.readouterr()
+        assert raised.value.code == status, printed
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture(params=["local", "server"])
+def tune(request, fusetune):
+    where = ["--server", request.getfixturevalue("site").url] if request.param == "server" else []
+    return partial(fusetune, "tune", *where)

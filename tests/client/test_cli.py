@@ -2,45 +2,13 @@ import gzip
 import json
 import subprocess
 import sys
-from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-import pytest
 
-from fusetune import Client, Local
-from fusetune.cli import main
-from fusetune_worker.contract import Device
-from tests.fleet.fakes import TARGET, FakeTuner, module
-
-
-@pytest.fixture
-def fusetune(monkeypatch, capsys, tmp_path):
-    """Runs a command in this process, in a folder that holds `m.hlo`, and gives what it printed."""
-    local = partial(
-        Local, find_devices=lambda: [Device(TARGET)], open_tuner=lambda _: nullcontext(FakeTuner())
-    )
-    monkeypatch.setattr("fusetune.local.Local", local)
-    monkeypatch.chdir(tmp_path)
-    Path("m.hlo").write_bytes(module(name="[bold]\x1b[2J"))
-
-    def run(*arguments, status=0):
-        monkeypatch.setattr(sys, "argv", ["fusetune", *arguments])
-        with pytest.raises(SystemExit) as raised:
-            main()
-        printed = capsys.readouterr()
-        assert raised.value.code == status, printed
-        return printed.err if status else printed.out
-
-    return run
-
-
-@pytest.fixture(params=["local", "server"])
-def tune(request, fusetune):
-    where = ["--server", request.getfixturevalue("site").url] if request.param == "server" else []
-    return partial(fusetune, "tune", *where)
+from fusetune import Client
+from tests.fleet.fakes import TARGET
 
 
 def test_tune_writes_the_file_and_says_what_came_of_it(tune):
