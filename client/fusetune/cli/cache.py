@@ -54,10 +54,12 @@ def pin(config_id: str, off: Annotated[bool, Option("--off", help="Unpin it.")] 
 @app.command()
 def revoke(config_id: str) -> None:
     """Never serve a config again, and tune its fusions afresh."""
+    from fusetune.jitting import copies
     from fusetune_store import catalog
 
     with transaction() as connection:
         catalog.revoke(connection, config_id)
+    copies.forget(config_id)
 
 
 @app.command()

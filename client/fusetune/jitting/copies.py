@@ -1,11 +1,15 @@
 """This machine's copies of tuned modules: plain files, so a warm start needs no network or database."""
 
 import hashlib
+import json
 import os
 import subprocess
 import sys
 import threading
 import time
+import zipfile
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,11 +28,17 @@ class Copies:
 
     @classmethod
     def here(cls, platform: str) -> "Copies":
-        home = Path(os.environ.get("FUSETUNE_HOME") or default_home()).expanduser().absolute()
-        return cls(home / "jit" / f"{platform}-{_digest(repr(_machine(platform)).encode())[:16]}")
+        return cls(_root() / f"{platform}-{_digest(repr(_machine(platform)).encode())[:16]}")
 
     def path(self, module: bytes, suffix: str = TUNED) -> Path:
         return self.folder / f"{_digest(module)}{suffix}"
+
+    def drop(self, is_stale: Callable[[str], bool]) -> None:
+        """Delete those whose config, given by its id, `is_stale`."""
+        for path in self.folder.glob(f"*{TUNED}"):
+            with suppress(OSError, zipfile.BadZipFile):
+                if is_stale(json.loads(zipfile.Path(path, "config.json").read_bytes())["id"]):
+                    path.unlink()
 
     @property
     def are_due(self) -> bool:
@@ -52,6 +62,15 @@ class Copies:
                 start_new_session=True,
             )
         threading.Thread(target=keeper.wait, name="fusetune keeper", daemon=True).start()
+
+
+def forget(config_id: str) -> None:
+    for folder in _root().glob("*"):
+        Copies(folder).drop(lambda found: found == config_id)
+
+
+def _root() -> Path:
+    return Path(os.environ.get("FUSETUNE_HOME") or default_home()).expanduser().absolute() / "jit"
 
 
 def _machine(platform: str) -> tuple[object, ...]:

@@ -6,18 +6,13 @@ python -m fusetune.jitting.keeper FOLDER PLATFORM PID
 import json
 import os
 import sys
-import zipfile
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import filelock
 import psutil
 
-from fusetune.jitting.copies import PENDING, TUNED, Copies
-
-if TYPE_CHECKING:
-    from fusetune_schemas.api import CacheEntry
+from fusetune.jitting.copies import PENDING, Copies
 
 _IDLE_PERCENT = 10
 _IDLE_SECONDS = 2.0
@@ -25,7 +20,7 @@ _IDLE_SECONDS = 2.0
 
 def keep(copies: Copies, platform: str, program: int) -> None:
     """One keeper works at a time. `program` is the process that asked."""
-    drop_stale(copies)
+    copies.drop(_is_stale)
     # A module may arrive just as the lock is let go, from a program whose own keeper has given way.
     while any(copies.folder.glob(f"*{PENDING}")):
         try:
@@ -35,16 +30,8 @@ def keep(copies: Copies, platform: str, program: int) -> None:
             return
 
 
-def drop_stale(copies: Copies) -> None:
-    """A copy stays unless its config is known to be revoked or replaced."""
-    for path in copies.folder.glob(f"*{TUNED}"):
-        with suppress(OSError, zipfile.BadZipFile):
-            config_id = json.loads(zipfile.Path(path, "config.json").read_bytes())["id"]
-            if (entry := _entry(config_id)) and not entry.served:
-                path.unlink()
-
-
-def _entry(config_id: str) -> "CacheEntry | None":
+def _is_stale(config_id: str) -> bool:
+    """Whether a config is known to be revoked or replaced."""
     from fusetune_schemas.problems import Rejection
 
     with suppress(Rejection):
@@ -52,13 +39,13 @@ def _entry(config_id: str) -> "CacheEntry | None":
             from fusetune.client import Client
 
             with Client(patience=0) as client:
-                return client.entry(config_id)
-        from fusetune.local import Local
+                return not client.entry(config_id).served
+        from fusetune.cli.common import database
         from fusetune_store import catalog
 
-        with closing(Local()) as local, local.database.connect() as connection:
-            return catalog.get_entry(connection, config_id)
-    return None
+        with database() as opened, opened.connect() as connection:
+            return not catalog.get_entry(connection, config_id).served
+    return False
 
 
 def _tune_pending(copies: Copies, platform: str, program: int) -> None:
