@@ -72,6 +72,20 @@ def einsum(formula, result=None):
     return partial(jnp.einsum, formula, preferred_element_type=result)
 
 
+def convolution(strides, padding, layouts=("NHWC", "HWIO", "NHWC"), **options):
+    return partial(
+        lax.conv_general_dilated,
+        window_strides=strides,
+        padding=padding,
+        dimension_numbers=layouts,
+        **options,
+    )
+
+
+def picked_gradient(x, labels):
+    return jax.grad(lambda x: jnp.take_along_axis(jax.nn.log_softmax(x), labels, 1).sum())(x)
+
+
 def attention(q, k, v, bias=0.0, *, cap=None, visible=None, masked=-2.38e38):
     scores = jnp.einsum("...qd,...kd->...qk", q, k, preferred_element_type=jnp.float32) / 8 + bias
     scores = cap * jnp.tanh(scores / cap) if cap else scores
@@ -251,6 +265,36 @@ DOTS = [
     Case("weight_gradient", "f32[523,37] f32[523,67]", lambda x, g: (x.T @ g, g.sum(0))),
 ]
 
+CONVOLUTIONS = [
+    Case("convolution", "f32[2,13,11,5] f32[3,3,5,21]", convolution((1, 1), "SAME")),
+    Case(
+        "convolution_channels_first",
+        "f32[2,5,17,37] f32[7,5,3,2]",
+        convolution((2, 1), [(2, 0), (-1, 3)], ("NCHW", "OIHW", "NCHW")),
+    ),
+    Case(
+        "convolution_dilated",
+        "bf16[1,7,9,6] bf16[3,2,6,19]",
+        convolution((1, 2), [(2, 2), (1, 0)], lhs_dilation=(2, 3), rhs_dilation=(1, 2)),
+    ),
+    Case(
+        "convolution_grouped",
+        "s32[2,19,9] s32[3,3,21]",
+        convolution((1,), "SAME", ("NWC", "WIO", "NWC"), feature_group_count=3),
+    ),
+    Case(
+        "convolution_depthwise",
+        "f32[1,9,11,19] f32[3,3,1,38]",
+        convolution((2, 2), "SAME", feature_group_count=19),
+    ),
+]
+
+SCATTERS = [
+    Case("take_along_axis_gradient", "f32[19,37] s32[19,1]:-40..40", picked_gradient),
+    Case("set_interior", "f32[19,37] f32[17,34]", lambda x, y: x.at[1:-1, 2:-1].set(y)),
+    Case("add_to_interior", "s32[19,37]", lambda x: x.at[1:, :-2].add(x[:-1, 2:])),
+]
+
 ATTENTION = [
     Case("attention", _heads("2,67,24"), attention),
     Case("attention_causal", _heads("3,301,40"), causal),
@@ -307,4 +351,4 @@ MODELS = [
     Case("scan", "f32[5,19] f32[3,19,19]", scanned),
 ]
 
-CASES = [*ELEMENTWISE, *MOVEMENT, *REDUCTIONS, *DOTS, *ATTENTION, *MODELS]
+CASES = [*ELEMENTWISE, *MOVEMENT, *REDUCTIONS, *DOTS, *CONVOLUTIONS, *SCATTERS, *ATTENTION, *MODELS]

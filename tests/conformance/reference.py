@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusetune_compiler.ir.graph import literal
-from fusetune_compiler.ir.ops import Op, Precision, Role
+from fusetune_compiler.ir.ops import INTEGER_ATTRIBUTES, Op, Precision, Role
 from fusetune_compiler.ir.types import DType
 from tests.conformance import bounded
 from tests.conformance.bounded import Bounded, exact, same, together
@@ -41,6 +41,10 @@ class Reference:
                 return operands[0][node["index"]]
             case Op.DOT:
                 return self._dot(node, *operands)
+            case Op.CONVOLUTION:
+                return self._convolution(node, *operands)
+            case Op.SCATTER:
+                return self._scatter(node, *operands)
             case Op.REDUCE | Op.REDUCE_WINDOW:
                 return self._reduce(node, operands)
             case Op.WHILE:
@@ -66,10 +70,49 @@ class Reference:
             groups = batch, [axis for axis in range(len(shape)) if axis not in batch + inner], inner
             return operand.map(lambda array: _grouped(array, groups))
 
+        product = self._product(node, matrices(left, "lhs"), matrices(right, "rhs"))
+        return product.map(lambda array: array.reshape(node.shape))
+
+    def _product(self, node, left, right):
+        """Both sides are stacks of matrices, and their last axes are contracted."""
         coarse = self.tf32 and node.operands[0].dtype is DType.F32
         operand_error = 2.0**-10 if coarse and Precision.HIGHEST not in node["precision"] else 0.0
-        sides = matrices(left, "lhs"), matrices(right, "rhs").map(lambda array: array.swapaxes(1, 2))
-        return bounded.matmul(*sides, node.dtype, operand_error).map(lambda array: array.reshape(node.shape))
+        return bounded.matmul(left, right.map(lambda array: array.swapaxes(1, 2)), node.dtype, operand_error)
+
+    def _convolution(self, node, image, kernel):
+        groups, order = node["feature_group_count"], node["output_dimensions"]
+        batch, features, *places = (node.shape[axis] for axis in order)
+        _, channels, *window = (kernel.value.shape[axis] for axis in node["kernel_dimensions"])
+        depth = channels * math.prod(window)
+
+        def patches(array):
+            names = "window_strides", "lhs_dilation", "rhs_dilation", "padding_low", "padding_high"
+            whole = [(n, n, *node[name]) for n, name in zip((1, 1, 1, 0, 0), names, strict=True)]
+            array = array.transpose(node["input_dimensions"])
+            found = _windows(array, 0, (*array.shape[:2], *places), (1, 1, *window), *whole)
+            found = found.reshape(batch, groups, channels, math.prod(places), math.prod(window))
+            return _grouped(found, [[1], [0, 3], [2, 4]])
+
+        def filters(array):
+            return array.transpose(node["kernel_dimensions"]).reshape(groups, features // groups, depth)
+
+        def arranged(array):
+            array = array.reshape(groups, batch, math.prod(places), features // groups).transpose(1, 0, 3, 2)
+            return array.reshape(batch, features, *places).transpose(np.argsort(order))
+
+        return self._product(node, image.map(patches), kernel.map(filters)).map(arranged)
+
+    def _scatter(self, node, operand, indices, updates):
+        """Updates that fall outside are dropped. No two may meet."""
+        index, starts = _addressed(node, indices, updates.value.shape, *INTEGER_ATTRIBUTES[Op.SCATTER][:5])
+        for axis, start in starts.items():
+            index[axis] += np.clip(start.value.astype(float), -(2**40), 2**40).astype(int)
+        inside = np.all([(each >= 0) & (each < n) for each, n in zip(index, node.shape, strict=True)], 0)
+        hit = tuple(np.asarray(each)[inside] for each in index)
+        assert len(set(zip(*hit, strict=True))) == inside.sum()
+        sides = [operand.map(lambda array: array[hit]), updates.map(lambda array: array[inside])]
+        result = together(lambda pair: _updated(hit, *pair), [operand, *self._graph(node.regions[0], sides)])
+        return _opened(result, indices.open.any())
 
     def _reduce(self, node, operands):
         (region,), count = node.regions, len(node.types)
@@ -108,14 +151,17 @@ def reduced(node, array, padding):
     if node.op is Op.REDUCE:
         inner = sorted(node["dimensions"])
         return _grouped(array, [*([axis] for axis in range(array.ndim) if axis not in inner), inner])
-    gaps = [dilation - 1 for dilation in node["base_dilations"]]
-    padded = _pad(array, padding, node["padding_low"], node["padding_high"], gaps)
+    return _windows(array, padding, shape, *(node[name] for name in INTEGER_ATTRIBUTES[Op.REDUCE_WINDOW]))
+
+
+def _windows(array, padding, shape, sizes, strides, spreads, dilations, low, high):
+    padded = _pad(array, padding, low, high, [spread - 1 for spread in spreads])
 
     def shifted(within):
-        axes = zip(shape, node["window_strides"], within, node["window_dilations"], strict=True)
+        axes = zip(shape, strides, within, dilations, strict=True)
         return padded[np.ix_(*(np.arange(count) * stride + at * step for count, stride, at, step in axes))]
 
-    return np.stack([shifted(within) for within in np.ndindex(node["window_dimensions"])], -1)
+    return np.stack([shifted(within) for within in np.ndindex(sizes)], -1)
 
 
 def _pad(array, value, low, high, interior):
@@ -136,7 +182,7 @@ def _window(starts, whole, part):
 
 
 def _updated(window, whole, part):
-    whole = whole.copy()
+    whole = np.array(whole)
     whole[window] = part
     return whole
 
@@ -154,25 +200,31 @@ def _bitcast(node, array):
     return stored.transpose(np.argsort(target).tolist())
 
 
-def _gather(node, source, indices):
-    vector, position = node["index_vector_dim"], np.indices(node.shape)
+def _addressed(node, indices, shape, windows, inserted, batching, partners, targets):
+    """For each element of a gather's result or a scatter's updates, which have `shape`: its index in the
+    operand if every start were 0, and the start along each of the `targets`."""
+    vector, position = node["index_vector_dim"], np.indices(shape)
     if vector == indices.value.ndim:
         indices = indices.map(lambda array: array[..., None])
-    batch = [position[axis] for axis in range(len(node.shape)) if axis not in node["offset_dims"]]
-    index = [np.zeros(node.shape, int) for _ in source.value.shape]
-    dropped = node["collapsed_slice_dims"] + node["operand_batching_dims"]
-    kept = [axis for axis in range(len(index)) if axis not in dropped]
-    for axis, offset in zip(kept, node["offset_dims"], strict=True):
+    batch = [position[axis] for axis in range(len(shape)) if axis not in node[windows]]
+    index = [np.zeros(shape, int) for _ in node.operands[0].shape]
+    kept = [axis for axis in range(len(index)) if axis not in node[inserted] + node[batching]]
+    for axis, offset in zip(kept, node[windows], strict=True):
         index[axis] += position[offset]
-    for axis, partner in zip(node["operand_batching_dims"], node["start_indices_batching_dims"], strict=True):
+    for axis, partner in zip(node[batching], node[partners], strict=True):
         index[axis] += batch[partner - (partner > vector)]
-    is_open = False
-    for component, axis in enumerate(node["start_index_map"]):
-        start = indices.map(lambda array, at=(*batch[:vector], component, *batch[vector:]): array[at])
+    return index, {
+        axis: indices.map(lambda array, at=(*batch[:vector], component, *batch[vector:]): array[at])
+        for component, axis in enumerate(node[targets])
+    }
+
+
+def _gather(node, source, indices):
+    index, starts = _addressed(node, indices, node.shape, *INTEGER_ATTRIBUTES[Op.GATHER][:5])
+    for axis, start in starts.items():
         limit = source.value.shape[axis] - node["slice_sizes"][axis]
         index[axis] += np.clip(start.value.astype(float), 0, limit).astype(int)
-        is_open |= start.open
-    return _opened(source.map(lambda array: array[tuple(index)]), is_open)
+    return _opened(source.map(lambda array: array[tuple(index)]), sum(each.open for each in starts.values()))
 
 
 def _opened(result, where):

@@ -13,7 +13,7 @@ from fusetune_compiler.backend import Backend, Unsupported
 from fusetune_compiler.emit import with_kernels
 from fusetune_compiler.ir.build import results_of
 from fusetune_compiler.ir.fingerprint import fingerprint
-from fusetune_compiler.ir.graph import Graph, get
+from fusetune_compiler.ir.graph import Graph, get, postorder
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.passes.base import everywhere
 from fusetune_compiler.passes.fusion.outline import outline, replaced
@@ -41,13 +41,13 @@ class Device:
 
 
 def check(case, device, walks=WALKS):
-    """Run the case as the passes cut it and, unless it has a loop, as one fusion."""
+    """Run the case as the passes cut it and, where it can be, as one fusion."""
     module, arrays = case.module(), case.arrays()
     expected = Reference(device.tf32)(module.graph, arrays)
     for each in expected:
         assert each.open.mean() < 0.25, "rounding leaves too much of this case's result open"
     graphs = [forced(optimise(module, device.backend.machine)[0]).graph]
-    if all(node.op is not Op.WHILE for node in module.graph.nodes):
+    if all(node.op not in (Op.WHILE, Op.SCATTER) for node in module.graph.nodes):
         graphs.append(as_one_fusion(module.graph))
     examiner = Examiner(device, random.Random(case.name), walks)
     for graph in graphs:
@@ -70,15 +70,19 @@ def forced(module):
 
     def rewrite(graph):
         def alone(node):
-            members = {node}
-            if node.op is Op.GET:
-                members.add(node.operands[0])
+            whole = node.operands[0] if node.op is Op.GET else node
+            members = {node, *postorder([whole], lambda each: [o for o in each.operands if _is_free(o)])}
             return get(outline([node], members), 0)
 
         left = (node for node in graph.nodes if node.op is not Op.CONSTANT and not refusal(node))
         return replaced(graph, {node: alone(node) for node in left if not isinstance(node.result, tuple)})
 
     return replace(module, graph=everywhere(module.graph, rewrite).graph)
+
+
+def _is_free(node):
+    """A reduction must see its initial values and its iota."""
+    return node.op in (Op.CONSTANT, Op.IOTA, Op.BROADCAST) and not refusal(node)
 
 
 def nodes(graph):
@@ -111,14 +115,14 @@ class Examiner:
 
     def __init__(self, device, chance, walks):
         self._device = device
-        self._chance = chance
+        self.chance = chance
         self._walks = walks
         self.kernels = {}
 
     def __call__(self, body, arrays):
         if (key := fingerprint(body)) not in self.kernels:
             expected = Reference(self._device.tf32)(body, arrays)
-            for knobs, kernel in self._candidates(body):
+            for knobs, kernel in self.candidates(self._device.backend.space(body)):
                 try:
                     self._examine(body, kernel, arrays, expected)
                 except AssertionError as error:
@@ -126,12 +130,11 @@ class Examiner:
                 self.kernels.setdefault(key, kernel)
         return self._run(body, self.kernels[key], arrays)
 
-    def _candidates(self, body):
-        space = self._device.backend.space(body)
+    def candidates(self, space):
         first, *others = seeds = space.seeds()
         yield first, space.compile(first)
         walked = [
-            wander(space, self._chance.choice(seeds), self._chance, 2 + n % 5) for n in range(self._walks)
+            wander(space, self.chance.choice(seeds), self.chance, 2 + n % 5) for n in range(self._walks)
         ]
         for knobs in (*others, *walked):
             with suppress(Unsupported):
@@ -141,7 +144,7 @@ class Examiner:
         first = self._run(body, kernel, arrays)
         assert not (reason := fault(first, expected)), reason
         aliases = {}
-        for output, source in self._chance.sample(sorted(kernel.in_place), len(kernel.in_place)):
+        for output, source in self.chance.sample(sorted(kernel.in_place), len(kernel.in_place)):
             if output not in aliases and source not in aliases.values():
                 aliases[output] = source
         second = self._run(body, kernel, arrays, aliases, poison=0)

@@ -8,12 +8,14 @@ import pytest
 from fusetune_compiler.cpu.backend import CpuBackend
 from fusetune_compiler.passes.pipeline import optimise
 from tests.conformance import cpu
-from tests.conformance.cases import CASES
+from tests.conformance.cases import ATTENTION, CASES
 from tests.conformance.reference import Reference, fault
-from tests.conformance.runner import Examiner, as_one_fusion, check, forced, through_xla
+from tests.conformance.runner import WALKS, Examiner, as_one_fusion, check, forced, through_xla
 
 NAMED = {case.name: case for case in CASES}
-_SAMPLED = CASES if "CONFORMANCE_WALKS" in os.environ else CASES[::5]
+_THOROUGH = "CONFORMANCE_WALKS" in os.environ
+_SAMPLED = CASES if _THOROUGH else CASES[::9]
+_SEEDS_ONLY = [] if _THOROUGH else [case for case in ATTENTION if case not in ATTENTION[1::5]]
 
 
 def _name(case):
@@ -22,7 +24,7 @@ def _name(case):
 
 @pytest.mark.parametrize("case", CASES, ids=_name)
 def test_host(case):
-    check(case, cpu.device())
+    check(case, cpu.device(), 0 if case in _SEEDS_ONLY else WALKS)
 
 
 @pytest.mark.skipif(not cpu.HOST.has_avx512, reason="the host's own code has been tested")

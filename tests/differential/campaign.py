@@ -55,7 +55,7 @@ def main():
     with closing(Isolated()) as attempt:
         for recipe in itertools.takewhile(lambda _: time.monotonic() < end, stream):
             outcome = attempt(recipe)
-            tally.update(graphs=1, fusions=outcome.kernels, refused=outcome.refused)
+            tally.update(outcome.refused, graphs=1, kernels=outcome.kernels)
             if outcome.kind:
                 if outcome.kind not in faults:
                     print(shrink(recipe, outcome, attempt), flush=True)

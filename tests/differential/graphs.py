@@ -9,7 +9,7 @@ from hypothesis import strategies
 
 from fusetune_compiler.ir import build
 from fusetune_compiler.ir.graph import Graph, Module, Node, constant, parameter
-from fusetune_compiler.ir.ops import Direction, Op, Precision
+from fusetune_compiler.ir.ops import INTEGER_ATTRIBUTES, Direction, Op, Precision
 from fusetune_compiler.ir.types import DType, Kind, TensorType
 from tests.conformance.case import draw
 
@@ -101,6 +101,14 @@ def _identity(op, dtype):
     limits = np.iinfo(dtype.numpy)
     values = {Op.MULTIPLY: 1, Op.MAXIMUM: limits.min, Op.MINIMUM: limits.max, Op.AND: ~dtype.numpy.type(0)}
     return constant(values.get(op, 0), dtype)
+
+
+def _placements(*windowing):
+    """How often a window fits along each axis."""
+    return [
+        ((n - 1) * spread + low + high - (size - 1) * dilation) // stride + 1
+        for n, size, stride, spread, dilation, low, high in zip(*windowing, strict=True)
+    ]
 
 
 class Maker:
@@ -439,12 +447,7 @@ class Maker:
             "padding_low": tuple(self.chance.choice([0, 1, size - 1]) for size in sizes),
             "padding_high": tuple(self.chance.choice([0, 1, size - 1]) for size in sizes),
         }
-        shape = [
-            ((n - 1) * spread + low + high - (size - 1) * dilation) // stride + 1
-            for n, size, stride, spread, dilation, low, high in zip(
-                x.shape, *attributes.values(), strict=True
-            )
-        ]
+        shape = _placements(x.shape, *attributes.values())
         if not x.type.size or min(shape) < 1:
             return x
         node = self._monoid(Op.REDUCE_WINDOW, x, shape, **attributes)
@@ -473,6 +476,77 @@ class Maker:
         wider = {DType.S8: DType.S32, DType.U8: DType.S32, DType.BF16: DType.F32, DType.F16: DType.F32}
         dtype = wider.get(x.dtype) if self._coin() else None
         return typed(Op.DOT, [side[0] for side in sides], shape, dtype, **attributes)
+
+    def convolution(self, x):
+        rank = len(x.shape)
+        if rank < 3 or x.dtype is DType.PRED or not x.type.size:
+            return x
+
+        def each(*options):
+            return tuple(self.chance.choice(options) for _ in range(rank - 2))
+
+        layouts = [self._shuffled(range(rank)) for _ in range(3)]
+        batch, channels, *extents = (x.shape[axis] for axis in layouts[0])
+        groups = self.chance.choice([n for n in (1, 1, 1, 2, 3, channels) if channels % n == 0])
+        features = groups * (
+            self._extent(x.type.size // channels * groups) if groups < 4 else 1 + self._coin()
+        )
+        sizes = each(1, 2, 3, 3, 5)
+        attributes = {
+            "window_strides": each(1, 1, 2, 3),
+            "lhs_dilation": each(1, 1, 1, 2),
+            "rhs_dilation": each(1, 1, 1, 2),
+            "padding_low": each(0, 1, 1, 2, -1),
+            "padding_high": each(0, 1, 1, 2, -1),
+        }
+        places = _placements(extents, sizes, *attributes.values())
+        if min(places) < 1:
+            return x
+        kernel, shape = (
+            tuple(logical[axis] for axis in build.inverse(layout))
+            for logical, layout in [
+                ((features, channels // groups, *sizes), layouts[1]),
+                ((batch, features, *places), layouts[2]),
+            ]
+        )
+        attributes |= zip(
+            ("input_dimensions", "kernel_dimensions", "output_dimensions"), layouts, strict=True
+        )
+        attributes |= {"feature_group_count": groups, "precision": (Precision.DEFAULT,) * 2}
+        return typed(Op.CONVOLUTION, [x, self._like(kernel, x.dtype)], shape, **attributes)
+
+    def scatter(self, x):
+        """One that becomes a select: an element in each row of a fill, or a window at a fixed place."""
+        if not x.shape or not x.type.size or x.dtype is DType.PRED:
+            return x
+        rank, order = len(x.shape), self._shuffled(range(len(x.shape)))
+        if self._coin():
+            targets, rows = order[: (count := self.chance.randint(1, rank))], order[count:]
+            batch, vector = [x.shape[axis] for axis in rows], self.chance.randint(0, len(rows))
+            indices = self._index((*batch[:vector], count, *batch[vector:]), x.shape[targets[0]])
+            operands = (
+                build.full(x.type, self.chance.choice([0, 2])),
+                indices,
+                self._like(tuple(batch), x.dtype),
+            )
+            numbers = (
+                (),
+                tuple(sorted(targets)),
+                rows,
+                tuple(n + (n >= vector) for n in range(len(rows))),
+                targets,
+                vector,
+            )
+        else:
+            sizes = tuple(max(1, n - self.chance.choice([0, 1, 2])) for n in x.shape)
+            starts = [self.chance.randint(0, x.shape[axis] - sizes[axis]) for axis in order]
+            operands = x, constant(starts, DType.S32), self._like(sizes, x.dtype)
+            numbers = tuple(range(rank)), (), (), (), order, 0
+        region = _region(self.chance.choice([Op.ADD, Op.SUBTRACT, Op.MAXIMUM]), x.dtype)
+        region = region if self._coin(0.7) else Graph(region.parameters, region.parameters[1:])
+        attributes = dict(zip(INTEGER_ATTRIBUTES[Op.SCATTER], numbers, strict=True))
+        attributes |= {"indices_are_sorted": False, "unique_indices": False}
+        return Node(Op.SCATTER, operands, x.type, attributes, (region,))
 
     def loop(self, x):
         """Carries a counter, `x`, and everything else that its body reads."""
@@ -518,6 +592,8 @@ _WEIGHTS = {
     "reduce_window": 2,
     "softmax": 2,
     "attention": 3,
+    "convolution": 5,
+    "scatter": 2,
     "argmax": 1,
     "bitcast": 1,
     "loop": 1,

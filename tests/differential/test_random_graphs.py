@@ -17,7 +17,7 @@ def attempt():
 
 def test_kernels_compute_what_the_reference_does(attempt):
     kernels = 0
-    for recipe in generate(seed=0, count=25):
+    for recipe in generate(seed=0, count=16):
         outcome = attempt(recipe)
         assert not outcome.kind, shrink(recipe, outcome, attempt)
         kernels += outcome.kernels

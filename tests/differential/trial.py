@@ -7,11 +7,12 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from unittest import mock
 
 from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.cpu import backend, schedule
+from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.printer import show
 from fusetune_compiler.ir.verifier import verify
@@ -30,8 +31,8 @@ class Outcome:
     """Empty if all is well. Faults with one cause are mostly of one kind."""
     report: str = ""
     kernels: int = 0
-    refused: int = 0
-    """Fusions that the back end left to XLA."""
+    refused: tuple[str, ...] = ()
+    """Why the back end left fusions to XLA."""
 
 
 class Isolated:
@@ -73,20 +74,35 @@ def _watched(recipe):
         faulthandler.cancel_dump_traceback_later()
 
 
+class _Leaper(Examiner):
+    """Tries one candidate for each fusion: the seed, or a point that is many steps from it."""
+
+    def candidates(self, space):
+        seed = self.chance.choice(space.seeds())
+        far = Schedule(**seed)
+        for _ in range(self.chance.choice([0, 5, 20, 40])):
+            # `neighbours` would lower every one of these, which takes far longer than the rest of a trial.
+            far = self.chance.choice(list(space._steps(far)))
+        try:
+            return [(far, space.compile(asdict(far)))]
+        except Unsupported:
+            return [(seed, space.compile(seed))]
+
+
 def trial(recipe):
     module, arrays = recipe.cook()
     verify(module.graph)
     chance = random.Random(recipe.seed)
     device = cpu.device(chance.choice([cpu.HOST, cpu.HOST, cpu.AVX2]), threads=chance.choice([1, 2, 3, 8]))
-    examiner = Examiner(device, chance, walks=1)
+    examiner = _Leaper(device, chance, walks=0)
     expected = Reference()(module.graph, arrays)
     refused = []
 
     def fusion(body, operands):
         try:
             return examiner(body, operands)
-        except Unsupported:
-            refused.append(body)
+        except Unsupported as reason:
+            refused.append(f"refused, as {reason}")
             return [
                 each.value.astype(node.dtype.numpy)
                 for each, node in zip(Reference()(body, operands), body.results, strict=True)
@@ -102,6 +118,7 @@ def trial(recipe):
             # Small tensors then get the programs, splits and threads that large ones do.
             stack.enter_context(mock.patch.object(backend, "_ONE_THREAD", chance.choice([16, 1024])))
             stack.enter_context(mock.patch.object(schedule, "LEAST_WORK", 16))
+            stack.enter_context(mock.patch.object(backend, "_UNCACHED", 0))
         for graph in graphs:
             results = Reference(fusion=fusion)(graph, arrays)
             assert not (reason := fault([each.value for each in results], expected)), (
@@ -110,4 +127,4 @@ def trial(recipe):
     if not refused and (module.donated or any(node.op is Op.WHILE for node in nodes(cut.graph))):
         results = through_xla(cut, examiner.kernels, arrays)
         assert not (reason := fault(results, expected)), f"{reason}\n{show(cut)}"
-    return Outcome(kernels=len(examiner.kernels), refused=len(refused))
+    return Outcome(kernels=len(examiner.kernels), refused=tuple(refused))

@@ -58,17 +58,19 @@ def _moved(node, number, arrays):
 
 
 def _multiplied(node, number):
-    """Plants a one in each element of one side in turn."""
+    """Plants a NaN in each element of one side in turn."""
     graph, pairs = Graph(node.operands, (node,)), set()
     for source in range(node.operands[number].type.size):
-        sides = [np.ones(each.shape, int) for each in node.operands]
-        sides[number] = (_numbered(node.operands[number]) == source).astype(int)
-        pairs |= {(at, source) for at in np.flatnonzero(Reference()(graph, sides)[0].value).tolist()}
+        sides = [np.ones(each.shape) for each in node.operands]
+        sides[number] = np.where(_numbered(node.operands[number]) == source, np.nan, 1)
+        pairs |= {
+            (at, source) for at in np.flatnonzero(np.isnan(Reference()(graph, sides)[0].value)).tolist()
+        }
     return pairs
 
 
 def _read(node, number, arrays):
-    if node.op is Op.DOT:
+    if node.op.contracts:
         return _multiplied(node, number)
     if node.regions:
         rows = reduced(node, _numbered(node.operands[number]), np.array(-1)).reshape(node.types[0].size, -1)
@@ -77,23 +79,24 @@ def _read(node, number, arrays):
 
 
 def _random(kind, shape, seed):
-    operand = parameter(TensorType(DType.S32, shape))
+    operand = parameter(TensorType(DType.F32, shape))
     node = getattr(Maker(random.Random(seed), limit=100, empty=0), kind)(operand)
     node = node.operands[0] if node.op is Op.GET else node
     assume(node is not operand and node.types[0].size <= 2000)
     return node.with_operands(parameter(each.type) for each in node.operands)
 
 
-@pytest.mark.parametrize("kind", [*MOVES, "argmax", "dot", "reduce", "reduce_window"])
+@pytest.mark.parametrize("kind", [*MOVES, "argmax", "convolution", "dot", "reduce", "reduce_window"])
 @_QUICK
 @given(_SHAPES, _SEEDS)
 def test_both_maps_relate_what_the_op_reads(kind, shape, seed):
-    node = _random(kind, shape, seed)
+    node = _random(kind, (*shape, 2, 3)[-4:] if kind == "convolution" else shape, seed)
     arrays = _arrays(node.operands, seed)
     numbers = {
         "concatenate": range(len(node.operands)),
         "dynamic_update_slice": [1],
         "argmax": [0, 1],
+        "convolution": [0, 1],
         "dot": [0, 1],
     }
     for number in numbers.get(kind, [0]):
