@@ -13,12 +13,21 @@ from fusetune_compiler.ingest import ingest
 from fusetune_compiler.ir.fingerprint import fingerprint
 from fusetune_schemas.config import Knobs, TunedConfig
 from fusetune_schemas.options import InputRange
-from fusetune_schemas.target import Target
+from fusetune_schemas.target import Platform, Target
 from fusetune_worker.lab import admission
+from fusetune_worker.lab.gpu_clock import GpuClock
 from fusetune_worker.lab.rewriter import Rewriter
 from fusetune_worker.lab.timing import Clock, elapsed, steady_allocator
 from fusetune_worker.lab.whole import Whole
 from fusetune_worker.protocol import Baseline, Cut, Finding, Identity, Measurement, Opening, Plan, Race
+
+
+def device_works() -> bool:
+    """After an illegal access, CUDA fails every call that the process makes."""
+    try:
+        return bool(jax.device_put(1) + 1)
+    except jax.errors.JaxRuntimeError:
+        return False
 
 
 class Lab:
@@ -29,13 +38,14 @@ class Lab:
     def attach(self, target: Target) -> None:
         jax.devices()
         self._backend = self._open_backend(target)
-        self._clock: Clock = elapsed
+        # This times fusions. Whole modules are judged by elapsed time, as their users see them.
+        self._clock: Clock = GpuClock() if target.platform is Platform.CUDA else elapsed
 
     def ingest(self, module: bytes, ranges: tuple[InputRange, ...], memory_bytes: int) -> Identity:
         read = ingest(module)
         admission.check_ranges(read.graph, ranges)
         admission.check_memory(read.graph, 0, memory_bytes)
-        self._whole, self._ranges, self._memory_bytes = Whole(read, self._clock, ranges), ranges, memory_bytes
+        self._whole, self._ranges, self._memory_bytes = Whole(read, elapsed, ranges), ranges, memory_bytes
         vars(self).pop("_rewriter", None)
         return Identity(name=read.name, fingerprint=fingerprint(read))
 
@@ -51,7 +61,7 @@ class Lab:
 
     def time_stock(self) -> Baseline:
         steady_allocator()
-        return self._whole.time_stock()
+        return self._whole.time_stock(self._clock)
 
     def open(self, fusion: str) -> Opening:
         return self._rewriter.fusion(fusion).open()

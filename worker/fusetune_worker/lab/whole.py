@@ -46,10 +46,11 @@ class Whole:
         signature = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
         return use.temp_size_in_bytes, use.temp_size_in_bytes + signature
 
-    def time_stock(self) -> Baseline:
+    def time_stock(self, fusion_clock: Clock) -> Baseline:
         idle = Runner(jax.jit(lambda flag: [~flag]), [jax.device_put(True)])
-        times = interleave([self.runner(self.stock), idle], self._clock, _STOCK_SECONDS)
-        return Baseline(seconds=statistics.median(times[0]), dispatch_seconds=min(times[1]))
+        (times,) = interleave([self.runner(self.stock)], self._clock, _STOCK_SECONDS)
+        (idle_times,) = interleave([idle], fusion_clock, 0.0)
+        return Baseline(seconds=statistics.median(times), dispatch_seconds=min(idle_times))
 
     def compare(self, function: Function, rival: Function) -> float:
         return duel(self.runner(function), self.runner(rival), self._clock, _DUEL_SECONDS)

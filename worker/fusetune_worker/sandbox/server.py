@@ -5,19 +5,26 @@ import os
 import resource
 import sys
 import traceback
+from collections.abc import Callable
 
 from fusetune_schemas.errors import Refusal
 from fusetune_worker.sandbox.wire import Answer, Request, codec
 
 
-def serve(subject: object) -> None:
-    """Run the methods of `subject` on request. `Sandbox` passes the three pipes on the command line."""
+def serve(subject: object, is_sound: Callable[[], bool] = lambda: True) -> None:
+    """Run the methods of `subject` on request. `Sandbox` passes the three pipes on the command line.
+
+    An exception after which the process `is_sound` no longer is a crash, so that a fresh one takes over.
+    """
     requests, answers, lifeline = map(int, sys.argv[1:])
     _die_with(lifeline)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with os.fdopen(requests, "rb") as incoming, os.fdopen(answers, "wb") as outgoing:
         for line in incoming:
             answer = _answer(subject, Request.model_validate_json(line))
+            if answer.error and not answer.code and not is_sound():
+                print(" ".join(answer.error.split()), file=sys.stderr, flush=True)
+                os._exit(1)  # Exit handlers would wait for the broken device.
             outgoing.write(answer.model_dump_json().encode() + b"\n")
             outgoing.flush()
 
