@@ -56,7 +56,7 @@ def _evaluate(closed: Any, *arguments: Any) -> Any:
 class _Inline(core.Primitive):
     multiple_results = True
 
-    def bind(self, *operands: Any, jaxpr: Any, **_: Any) -> Any:  # type: ignore[override]
+    def bind(self, *operands: Any, jaxpr: Any, **_: Any) -> Any:
         return _evaluate(jaxpr, *operands)
 
 

@@ -76,10 +76,10 @@ def _root() -> Path:
 def _machine(platform: str) -> tuple[object, ...]:
     """All that a target's id depends on, and the epoch. Building a `Target` would import pydantic."""
     import jax
-    import jaxlib
+    import jaxlib.version
 
     device = jax.local_devices(backend=platform)[0]
-    common = (CODEGEN_EPOCH, jaxlib.__version__, os.environ.get("XLA_FLAGS", ""), device.device_kind)
+    common = (CODEGEN_EPOCH, jaxlib.version.__version__, os.environ.get("XLA_FLAGS", ""), device.device_kind)
     if platform != "cpu":
         return *common, getattr(device, "core_count", 0)
     import llvmlite.binding as llvm

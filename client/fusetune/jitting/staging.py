@@ -72,7 +72,7 @@ class _Call(core.Primitive):
     def bind_with_trace(self, trace: Any, operands: Any, types: Any, parameters: Any, /) -> Any:
         """Any transformation, `grad` and `vmap` among them, sees a plain `jit` of the function."""
         if jaxlib_private.is_staging(trace):
-            return super().bind_with_trace(trace, operands, types, parameters)
+            return core.Primitive.bind_with_trace(self, trace, operands, types, parameters)
         with core.set_current_trace(trace):
             return _as_jit(jit_p.bind, *operands, **parameters)
 
@@ -97,13 +97,13 @@ def _text(traced: jax.stages.Traced, platform: str) -> bytes:
     try:
         # Whatever lowering warns of, such as an unusable donation, the caller's own lowering does too.
         with warnings.catch_warnings(action="ignore"):
-            return traced.lower(lowering_platforms=(platform,)).as_text().encode()
+            return str(traced.lower(lowering_platforms=(platform,)).as_text()).encode()
     finally:
         _is_submitting.reset(token)
 
 
 _is_submitting = ContextVar("is_submitting", default=False)
-_call = _Call("fusetune_jit")
+_call: core.Primitive = _Call("fusetune_jit")
 _call.def_abstract_eval(lambda *_, jaxpr, site: jaxpr.out_avals)
 mlir.register_lowering(_call, _lower)
 for _rules in jaxlib_private.rule_tables():
