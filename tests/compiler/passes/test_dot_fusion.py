@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from fusetune_compiler.ir.fingerprint import fingerprint
+from fusetune_compiler.ir.ops import Op
+from fusetune_compiler.passes.dot_fusion import dot_fusion
+from fusetune_compiler.passes.pipeline import partitions
+from fusetune_compiler.passes.priority_fusion import priority_fusion
+from fusetune_schemas.config import FusionKind
+from tests.compiler.helpers import MACHINE, trace
+from tests.compiler.passes.helpers import array, count, fuse, fusions
+
+
+def dequantised(x, weights, scales, bias):
+    return jax.nn.relu(x @ (weights.astype(x.dtype) * scales[:, None]).reshape(-1, 384) + bias).T
+
+
+DEQUANTISED = array(4, 512), array(8, 64, 384, dtype=np.int8), array(8, 384), array(384)
+
+
+def test_a_dot_takes_its_producers_through_a_reshape_and_its_epilogue():
+    (fusion,), _ = fuse(dequantised, *DEQUANTISED)
+    assert fusion["kind"] is FusionKind.DOT
+    assert {operand.op for operand in fusion.operands} == {Op.PARAMETER}
+
+
+def test_priority_fusion_leaves_a_dot_fusion_alone():
+    def program(*arguments):
+        return jnp.sort(dequantised(*arguments)) * 2 + 1
+
+    before = dot_fusion(trace(program, *DEQUANTISED).graph, MACHINE).graph
+    (dot,) = fusions(before)
+    after = priority_fusion(before, MACHINE)
+    first, second = fusions(after.graph)
+    assert fingerprint(first.regions[0]) == fingerprint(dot.regions[0])
+    assert {operand.op for operand in first.operands} == {Op.PARAMETER}
+    assert second["kind"] is FusionKind.LOOP
+
+
+def test_attention_is_one_fusion_that_makes_its_own_mask():
+    (fusion,), _ = fuse(
+        lambda *qkv: jax.nn.dot_product_attention(*qkv, is_causal=True), *[array(2, 300, 4, 48)] * 3
+    )
+    assert count(fusion, Op.DOT) == 2
+    assert len(fusion.operands) == 3
+
+
+def test_a_dot_is_not_recomputed_for_each_block_of_the_next():
+    found, _ = fuse(
+        lambda x, a, b: jnp.tanh(x @ a) @ b, array(512, 1024), array(1024, 1024), array(1024, 1024)
+    )
+    assert [count(fusion, Op.DOT) for fusion in found] == [1, 1]
+    assert count(found[0], Op.TANH) == 1
+
+
+def test_dots_that_share_an_operand_share_a_fusion():
+    (fusion,), _ = fuse(lambda x, *weights: [x @ each for each in weights], *[array(256, 256)] * 4)
+    assert (count(fusion, Op.DOT), len(fusion.operands)) == (3, 4)
+
+
+def test_a_convolution_is_fused_as_a_dot_is():
+    def layer(x, kernel):
+        return jax.nn.relu(jax.lax.conv(x, kernel, (1, 1), "SAME"))
+
+    (fusion,), _ = fuse(layer, array(2, 16, 20, 20), array(24, 16, 3, 3))
+    assert (fusion["kind"], count(fusion, Op.MAXIMUM)) == (FusionKind.DOT, 1)
+
+
+def test_the_second_partition_leaves_the_dots_to_xla():
+    module = trace(dequantised, *DEQUANTISED)
+    assert not dot_fusion(module.graph, replace(MACHINE, fuses_dots=False)).changed
+    dots = [
+        [count(fusion, Op.DOT) for fusion in fusions(cut.graph)] for cut, _ in partitions(module, MACHINE)
+    ]
+    assert dots == [[1], [0, 0]]
+    assert len(partitions(trace(jnp.exp, array(100)), MACHINE)) == 1
