@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,6 +12,7 @@ from fusetune_compiler.indexing.maps import IndexingMap, exprs, identity, variab
 from fusetune_compiler.indexing.operands import domain, output_to_input
 from fusetune_compiler.ir.graph import Graph, Node
 from fusetune_compiler.ir.ops import Op, Role
+from fusetune_compiler.ir.types import TensorType
 
 Maps = frozenset[IndexingMap]
 
@@ -25,7 +26,7 @@ _OVERLAP = 0.75
 """How much of the shorter of computing and moving hides behind the longer."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Work:
     bytes: int = 0
     flops: int = 0
@@ -37,6 +38,12 @@ class Work:
 
     def __sub__(self, other: "Work") -> "Work":
         return Work(self.bytes - other.bytes, self.flops - other.flops, self.dot_flops - other.dot_flops)
+
+    @staticmethod
+    def total(parts: Sequence["Work"]) -> "Work":
+        return Work(
+            sum([w.bytes for w in parts]), sum([w.flops for w in parts]), sum([w.dot_flops for w in parts])
+        )
 
     def _times(self, machine: Machine) -> tuple[float, float]:
         computing = self.flops / machine.flops_per_second + self.dot_flops / machine.dot_flops_per_second
@@ -52,6 +59,7 @@ class Work:
         return machine.launch_seconds + longer + (1 - _OVERLAP) * shorter
 
 
+@lru_cache(1 << 14)
 def computing(node: Node, maps: Maps, *, beside_dot: bool = False) -> Work:
     """The work of evaluating `node` inside a fusion, at the indices that `maps` lead to."""
     count = _evaluations(maps, beside_dot)
@@ -62,14 +70,16 @@ def computing(node: Node, maps: Maps, *, beside_dot: bool = False) -> Work:
     return Work(flops=count * (len(node.operands) // 2 if node.op is Op.CONCATENATE else node.op.cost))
 
 
-def reading(node: Node, maps: Maps) -> Work:
-    """The work of loading a fusion's operand. Near repeats come from the cache, at the cost of an op."""
+@lru_cache(1 << 14)
+def reading(tensor: TensorType, maps: Maps) -> Work:
+    """The work of loading a fusion's operand. Near repeats come from the cache, at the cost of an op;
+    a strided read costs double."""
     passes: dict[bool, int] = defaultdict(int)
     for each in maps:
-        passes[_is_far(each)] += each.points * (2 if _is_strided(each) else 1)
-    limit = node.type.size * (2 if any(map(_is_strided, maps)) else 1)
-    elements = sum(min(limit, count) for count in passes.values())
-    return Work(bytes=elements * node.dtype.bytes, flops=_evaluations(maps, False))
+        passes[_is_far(each)] += each.points
+    strided = sum(each.points for each in maps if _is_strided(each))
+    elements = sum(min(tensor.size, count) for count in (*passes.values(), strided))
+    return Work(bytes=elements * tensor.dtype.bytes, flops=_evaluations(maps, False))
 
 
 def writing(node: Node) -> Work:
@@ -82,7 +92,9 @@ def expected(fusion: Graph) -> Work:
 
     def work(node: Node, maps: Maps) -> Work:
         return (
-            reading(node, maps) if node.op is Op.PARAMETER else computing(node, maps, beside_dot=beside_dot)
+            reading(node.type, maps)
+            if node.op is Op.PARAMETER
+            else computing(node, maps, beside_dot=beside_dot)
         )
 
     shares: dict[Node, list[Work]] = defaultdict(list)

@@ -161,7 +161,9 @@ class Frame:
             case Within():
                 constraint = self._constraint(definition, place)
                 if constraint.always or constraint.never:
-                    return context.arithmetic.constant(constraint.always, term.dtype, lanes and lanes.width)
+                    return context.arithmetic.constant(
+                        constraint.always, term.dtype, lanes.width if lanes else None
+                    )
                 return self.indices.holds(constraint, lanes)
         assert isinstance(definition, Apply)
         operands = definition.arguments

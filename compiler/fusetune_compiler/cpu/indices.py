@@ -109,10 +109,12 @@ class Indices:
         low, high = max(constraint.low, expr.low), min(constraint.high, expr.high)
         value = self.vector(expr - low, lanes) if lanes else self.scalar(expr - low)
         element = value.type.element if lanes else value.type
-        return self.builder.icmp_unsigned("<=", value, literal(high - low, element, lanes and lanes.width))
+        return self.builder.icmp_unsigned(
+            "<=", value, literal(high - low, element, lanes.width if lanes else None)
+        )
 
     def _compound(self, atom: Atom, lanes: Lanes | None, element: ir.Type) -> ir.Value:
-        builder, width = self.builder, lanes and lanes.width
+        builder, width = self.builder, lanes.width if lanes else None
         if isinstance(atom, Quotient | Remainder):
             dividend = self.vector(atom.dividend, lanes, element) if lanes else self.scalar(atom.dividend)
             divide = builder.udiv if isinstance(atom, Quotient) else builder.urem

@@ -7,7 +7,7 @@ from fusetune_compiler.cpu.staging import Locals
 from fusetune_compiler.cpu.tiling import unit_cost
 from fusetune_compiler.ir.graph import postorder
 from fusetune_compiler.tiles.program import Accumulate, Close, Let, Loop, Open, Statement, Sweep, statements
-from fusetune_compiler.tiles.terms import Axis, Load, Reduction, Result, Store, Term
+from fusetune_compiler.tiles.terms import Axis, Load, Reduction, Result, Store, Term, walk
 
 Path = tuple[Loop, ...]
 Homes = Mapping[Term, Sequence[Path]]
@@ -67,8 +67,8 @@ def _worth_keeping(sweep: Sweep, homes: Homes, least_cost: int) -> list[Term]:
             effect = statement if isinstance(statement, Store) else statement.reduction
             # A reduction that is opened a second time will be reloaded, so its operands need no keeping.
             if isinstance(effect, Store) or not reloaded(Result(effect, 0)):
-                needed = postorder(
-                    effect.children, lambda t: () if isinstance(t, Reduction) or reloaded(t) else t.children
+                needed = walk(
+                    effect.children, until=lambda term: isinstance(term, Reduction) or reloaded(term)
                 )
                 kept.update(dict.fromkeys([term for term in needed if reloaded(term)]))
     return list(kept)

@@ -106,7 +106,7 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
 
     def outermost(wanted: Callable[[Term], bool]) -> list[Term]:
         stops = cache(lambda term: eligible(term) and wanted(term))
-        return list(filter(stops, postorder(stores, lambda term: () if stops(term) else term.children)))
+        return [term for term in walk(stores, until=stops) if stops(term)]
 
     # A reduction that the earlier sweep computes anyway should not be computed again in this one.
     known = set(find(Result, outermost(wasteful)))

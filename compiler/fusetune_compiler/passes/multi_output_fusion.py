@@ -14,6 +14,8 @@ from fusetune_schemas.config import Decision, FusionKind
 
 _SIBLINGS = 4
 """How many of an operand's next readers each one is tried with."""
+_REACH = 24
+"""The most steps by which one fusion may come before another that it merges with."""
 _LEAST_SHARE = 32
 """Siblings are tried if their common operand is at least one part in so many of a reader's largest."""
 
@@ -73,6 +75,8 @@ class _Pass:
         fusions = [*one.nodes, *other.nodes]
         if sum(len(fusion.regions[0].nodes) for fusion in fusions) > 2 * MAX_OPS:
             return False, f"would have more than {2 * MAX_OPS} ops"
+        if abs(one.depth - other.depth) > _REACH:
+            return False, "they are so far apart that the buffers between them would have to stay alive"
         if self._clusters.would_cycle(one, other):
             return False, "would make a cycle"
         if reason := _misfit(one, other) or _misfit(other, one):

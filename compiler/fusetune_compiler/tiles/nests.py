@@ -163,7 +163,7 @@ def _split_of(root: Store) -> Block | None:
 def streamed_axis(roots: Iterable[Term]) -> Axis | None:
     """The axis along which the largest load is contiguous."""
     largest = max(find(Load, roots), key=lambda load: points(load.axes), default=None)
-    return largest and largest.contiguous
+    return largest.contiguous if largest else None
 
 
 def _parallelism(axes: Axes, roots: Iterable[Term], policy: Policy) -> int:

@@ -358,9 +358,9 @@ def _on_indices(op: Op, indices: list[Expr], dtype: DType, direction: Direction 
     return Index(index, dtype) if _holds(dtype, index) else None
 
 
-def walk(roots: Iterable[Term]) -> list[Term]:
-    """Every term that `roots` need, each after its children."""
-    return postorder(roots, lambda term: term.children)
+def walk(roots: Iterable[Term], until: Callable[[Term], bool] = lambda _: False) -> list[Term]:
+    """Every term that `roots` need, each after its children, without looking inside those that `until` picks."""
+    return postorder(roots, lambda term: () if until(term) else term.children)
 
 
 def find(kind: type[T], roots: Iterable[Term]) -> list[T]:
@@ -380,7 +380,7 @@ def rewrite(
     def resolve(source: Term, index: tuple[Expr, ...], limit: int) -> Expr:
         return runtime(new[source], index, limit)
 
-    for term in postorder(roots, lambda term: () if term in replacements else term.children):
+    for term in walk(roots, until=replacements.__contains__):
         if term not in replacements:
             same = values.keys().isdisjoint(term.axes) and all(new[child] is child for child in term.children)
             operands = tuple(new[operand] for operand in term.operands)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from fusetune_compiler import cost
 from fusetune_compiler.cost import Maps, Work
@@ -20,6 +21,7 @@ class Merge:
     members: Mapping[Node, Maps]
     reads: Mapping[Node, Maps]
     work: Work
+    most_maps: int
 
 
 class Group:
@@ -39,24 +41,21 @@ class Group:
     def plan(self, producer: "Group") -> Merge:
         outer = self.reads[producer.root]
         beside_dot = self.has_dot or producer.has_dot
-        work = self.work - self._reading(producer.root, outer)
-
-        def extended(known: Maps, inner: Maps) -> Maps:
-            composed = (compose(first, second) for first in outer for second in inner)
-            return known.union(each for each in composed if not each.is_empty)
-
+        added, dropped = [self.work], [self._reading(producer.root, outer)]
         members, reads = {}, {}
         for node, inner in producer.members.items():
             known = self.members.get(node, _NONE)
-            members[node] = extended(known, inner)
-            work += cost.computing(node, members[node], beside_dot=beside_dot)
-            if known:
-                work -= cost.computing(node, known, beside_dot=beside_dot)
+            if (maps := _extended(known, outer, inner)) != known or not known:
+                members[node] = maps
+                added.append(cost.computing(node, maps, beside_dot=beside_dot))
+                dropped += [cost.computing(node, known, beside_dot=beside_dot)] if known else []
         for node, inner in producer.reads.items():
             known = self.reads.get(node, _NONE)
-            reads[node] = extended(known, inner)
-            work += self._reading(node, reads[node]) - self._reading(node, known)
-        return Merge(members, reads, work)
+            reads[node] = _extended(known, outer, inner)
+            added.append(self._reading(node, reads[node]))
+            dropped += [self._reading(node, known)] if known else []
+        most_maps = max(map(len, (*members.values(), *reads.values())), default=0)
+        return Merge(members, reads, Work.total(added) - Work.total(dropped), most_maps)
 
     def absorb(self, producer: "Group", merge: Merge) -> None:
         del self.reads[producer.root]
@@ -67,4 +66,12 @@ class Group:
 
     def _reading(self, node: Node, maps: Maps) -> Work:
         updated = self.root.op is Op.DYNAMIC_UPDATE_SLICE and node is self.root.operands[0]
-        return Work() if not maps or updated or isinstance(node.result, tuple) else cost.reading(node, maps)
+        return (
+            Work() if not maps or updated or isinstance(node.result, tuple) else cost.reading(node.type, maps)
+        )
+
+
+@lru_cache(1 << 14)
+def _extended(known: Maps, outer: Maps, inner: Maps) -> Maps:
+    composed = (compose(first, second) for first in outer for second in inner)
+    return known.union(each for each in composed if not each.is_empty)

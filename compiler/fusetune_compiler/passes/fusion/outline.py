@@ -30,8 +30,12 @@ def outline(results: Sequence[Node], members: Container[Node], kind: FusionKind 
     body = Graph(tuple(inner[node] for node in operands), tuple(inner[node] for node in results))
     types = tuple(node.type for node in results)
     return Node(
-        Op.FUSION, tuple(operands), types, {"kind": kind or _kind(body)}, (body,), name=results[0].name
+        Op.FUSION, tuple(operands), types, {"kind": kind or _kind(body)}, (body,), name=_label(results[0])
     )
+
+
+def _label(node: Node) -> str:
+    return node.name or f"{node.op} {node.types[0]}"
 
 
 def _kind(body: Graph) -> FusionKind:
@@ -78,8 +82,8 @@ def fuse_by_priority(
         decisions.extend(
             Decision(
                 stage=stage,
-                producer=verdict.producer.root.name,
-                consumer=consumer.root.name,
+                producer=_label(verdict.producer.root),
+                consumer=_label(consumer.root),
                 accepted=verdict.accepted,
                 reason=verdict.reason,
             )

@@ -103,8 +103,7 @@ class Queue:
             return f"would have more than {MAX_OPS} ops"
         if len(producer.reads) + len(consumer.reads) > self._machine.max_buffers:
             return "would have too many operands"
-        merge = self._plan(producer, consumer)
-        if any(len(maps) > _MAX_MAPS for maps in (*merge.members.values(), *merge.reads.values())):
+        if self._plan(producer, consumer).most_maps > _MAX_MAPS:
             return f"would be computed at more than {_MAX_MAPS} indices for each result"
         return ""
 
