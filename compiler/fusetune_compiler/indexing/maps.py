@@ -56,7 +56,7 @@ class IndexingMap(metaclass=Interned):
         exprs = (*self.results, *(constraint.expr for constraint in self.constraints))
         return tuple(dict.fromkeys(variable for expr in exprs for variable in expr.variables))
 
-    @property
+    @cached_property
     def is_empty(self) -> bool:
         return any(constraint.never for constraint in self.constraints)
 

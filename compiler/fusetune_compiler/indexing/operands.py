@@ -1,7 +1,7 @@
 """Each op's indexing maps, between its result and one operand."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 
 from fusetune_compiler.indexing.expr import ZERO, Expr, flatten, runtime, unflatten
 from fusetune_compiler.indexing.maps import (
@@ -23,6 +23,7 @@ from fusetune_compiler.ir.types import Shape
 Index = tuple[Expr, ...]
 
 
+@lru_cache(1 << 14)
 def output_to_input(node: Node, operand: int) -> IndexingMap:
     """Which elements of the operand each element of the result reads."""
     shape = domain(node)
