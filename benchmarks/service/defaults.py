@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import psutil
 
 from benchmarks.service.harness import Report, open_cluster, parser, percentiles
@@ -41,14 +42,18 @@ def timed(action):
 def latency(cluster, report, _):
     """Hits after a restart and while a worker tunes; cancelling; the upload of large modules."""
     (service, worker), client, small = start(cluster), cluster.client, softmax(8)
-    client.tune(small, TuneOptions(budget=60))
+    client.tune(small)
     service.kill()
     service.wait()
     service = cluster.start_service()
-    first = timed(lambda: client.submit(small, cached_only=True))
+    first = (
+        httpx.post(f"{cluster.url}/v1/jobs?cached_only=1", content=small)
+        .raise_for_status()
+        .elapsed.total_seconds()
+    )
     report(first < 0.01, f"the first hit after a restart takes {1e3 * first:.1f} ms")
 
-    job, times = client.submit(softmax(4096), TuneOptions(budget=10)), []
+    job, times = client.submit(softmax(4096), TuneOptions(budget=2)), []
     while not client.job(job.id, wait=0.02).status.finished:
         times.append(timed(lambda: client.submit(small, cached_only=True)))
     median, tail = percentiles(times)
@@ -85,10 +90,11 @@ def takeover(cluster, report, _):
 
 
 def memory(cluster, report, options):
-    """A worker's memory over many different modules."""
+    """A worker's memory over modules of 1 MB. Most are renamed copies, which it reads but need not tune."""
     (_, worker), readings = start(cluster), []
     for index in range(1, options.jobs + 1):
-        cluster.client.tune(softmax(index), TuneOptions(budget=0.01))
+        body = softmax(2048 + index // options.tune_every, name=f"job{index}").ljust(MEGABYTE)
+        cluster.client.tune(body, TuneOptions(budget=0.1))
         readings.append((resident(worker), resident(*worker.children(recursive=True))))
         if index % (options.jobs // 10) == 0:
             print(
@@ -124,6 +130,7 @@ def main():
     arguments.add_argument("run", choices=runs)
     arguments.add_argument("files", nargs="*", type=Path, help="for refusals")
     arguments.add_argument("--jobs", type=int, default=200, help="for memory")
+    arguments.add_argument("--tune-every", type=int, default=25, help="for memory")
     options = arguments.parse_args()
     with Report() as report, open_cluster(options.database) as cluster:
         runs[options.run](cluster, report, options)

@@ -1,5 +1,6 @@
 """HTTP requests that are retried while the failure may pass."""
 
+import re
 from time import sleep
 from typing import Any, TypeVar
 
@@ -19,10 +20,16 @@ _backoff = tenacity.wait_random_exponential(0.1, max=3)
 
 class Transport:
     def __init__(self, url: str, token: str | None, patience: float) -> None:
-        self._http = httpx.Client(
-            base_url=url if "://" in url else f"http://{url}",
-            headers={"Authorization": f"Bearer {token.strip()}"} if token else None,
-        )
+        try:
+            address = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL as error:
+            raise Rejection(
+                ProblemCode.INVALID_REQUEST, f"The server's address is not a URL: {error}"
+            ) from None
+        if token and not re.fullmatch(r"\s*[!-~]+\s*", token):  # httpx would quote the token in its error.
+            raise Rejection(ProblemCode.INVALID_REQUEST, "The token has characters that no token has.")
+        headers = {"Authorization": f"Bearer {token.strip()}"} if token else None
+        self._http = httpx.Client(base_url=address, headers=headers)
         self._patience = patience
         self._reached = False
 

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from fastapi import Depends, Request
 
 from fusetune_schemas.api import TargetStatus
+from fusetune_schemas.options import TuneOptions
 from fusetune_schemas.settings import Settings
 from fusetune_store import cache, fleet
 from fusetune_store.database import POOL_SIZE, Database
@@ -83,6 +84,11 @@ class Context:
         if fresh or not self._directory or time.monotonic() - self._directory.read_at > DIRECTORY_SECONDS:
             self._directory = await self.read(Directory.read)
         return self._directory
+
+    async def warm_up(self) -> None:
+        """Connect and compile the queries of a hit now, so that the first request is as quick as the rest."""
+        await self.directory()
+        await self.read(cache.find_by_bytes, cache.Shelf(""), TuneOptions(), "")
 
     async def flush_hits(self) -> None:
         hits, self.hits = self.hits, Counter()

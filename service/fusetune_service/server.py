@@ -1,5 +1,6 @@
 """Serves the application over HTTP."""
 
+import gc
 import socket
 
 import structlog
@@ -40,4 +41,5 @@ def serve(settings: Settings, database: Database, listener: socket.socket) -> No
 
     config = uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=10)
     log.info("listening", url=f"http://{f'[{host}]' if ':' in host else host}:{port}")
+    gc.freeze()  # Else every full collection walks all that was imported, and stalls the requests in flight.
     Server(config).run([listener])

@@ -19,6 +19,8 @@ log = structlog.get_logger()
 
 @asynccontextmanager
 async def upkeep(context: Context, waiting: WaitingRoom) -> AsyncIterator[None]:
+    with suppress(*UNREACHABLE):
+        await context.warm_up()
     chores = [
         _every(TICK_SECONDS, waiting.tick),
         _every(2, context.flush_hits),

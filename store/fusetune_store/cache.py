@@ -5,6 +5,7 @@ import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import sqlalchemy as sa
 
@@ -116,10 +117,8 @@ def remember_bytes(connection: sa.Connection, shelf: Shelf, sha256: str, fingerp
 
 def record_hits(connection: sa.Connection, hits: Mapping[str, int]) -> None:
     """Count hits, given by config id. Use also keeps a config from expiring."""
-    connection.execute(
-        configs.update()
-        .where(configs.c.id == sa.bindparam("config_id"))
-        .values(hits=configs.c.hits + sa.bindparam("more"), used_at=Now()),
-        [{"config_id": config_id, "more": more} for config_id, more in hits.items()],
-    )
+    # A statement for each distinct count, of which there are few however many configs were hit.
+    for more, ids in groupby(sorted(hits, key=hits.__getitem__), hits.__getitem__):
+        counted = configs.update().where(configs.c.id.in_(list(ids)))
+        connection.execute(counted.values(hits=configs.c.hits + more, used_at=Now()))
     counts.add(connection, counts.Counter.HITS, sum(hits.values()))

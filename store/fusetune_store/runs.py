@@ -25,6 +25,7 @@ from fusetune_store.queue import Delivery, Queue
 from fusetune_store.tables import jobs, module_chunks, runs
 from fusetune_store.uploads import Upload
 
+_MESSAGE_LENGTH = 4000
 _ACTIVE = runs.c.status.in_([Status.QUEUED, Status.RUNNING])
 
 
@@ -126,7 +127,7 @@ def succeed(connection: sa.Connection, delivery: Delivery, config_id: str, cache
 
 
 def fail(connection: sa.Connection, delivery: Delivery, code: ErrorCode, message: str) -> None:
-    _end(connection, _is(delivery), Status.FAILED, error_code=code, error_message=message)
+    _end(connection, _is(delivery), Status.FAILED, error_code=code, error_message=message[:_MESSAGE_LENGTH])
 
 
 def cancel(connection: sa.Connection, run_id: str) -> None:

@@ -80,6 +80,12 @@ def test_a_server_that_is_not_there_is_named():
         client.stats()
 
 
+@pytest.mark.parametrize(("url", "token"), [("127.0.0.1:port", None), ("127.0.0.1", "ft_sec\nret")])
+def test_a_malformed_address_or_token_is_refused_before_anything_is_sent(url, token):
+    with pytest.raises(Rejection, match=r"not a URL|no token has"):
+        Client(url, token)
+
+
 def test_a_server_that_is_something_else_is_named(client, site):
     site.tampers.append(lambda _: Response("<html>Sign in</html>"))
     with pytest.raises(Rejection, match="as a fusetune service"):

@@ -3,7 +3,9 @@
 ENDLESS = b"""HloModule endless
 always {
   state = f32[] parameter(0)
-  ROOT yes = pred[] constant(true)
+  wave = f32[] sine(state)
+  two = f32[] constant(2)
+  ROOT yes = pred[] compare(wave, two), direction=LT
 }
 step {
   state = f32[] parameter(0)
