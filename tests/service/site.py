@@ -56,7 +56,9 @@ class Site:
     def add_token(self, name, scope):
         """The headers that carry it."""
         with self.database.write() as connection:
-            return {"Authorization": f"Bearer {tokens.create(connection, name, Scope(scope))}"}
+            secret = tokens.create(connection, name, Scope(scope))
+        self.http.portal.call(lambda: self.http.app.state.context.directory(fresh=True))
+        return {"Authorization": f"Bearer {secret}"}
 
 
 @contextmanager
