@@ -40,18 +40,18 @@ class Device:
     tf32: bool = False
 
 
-def check(case, device, walks=WALKS):
-    """Run the case as the passes cut it and, where it can be, as one fusion."""
+def check(case, device, walks=WALKS, *, whole=True):
+    """Run the case as the passes cut it and, if `whole` and it can be, as one fusion."""
     module, arrays = case.module(), case.arrays()
     expected = Reference(device.tf32)(module.graph, arrays)
     for each in expected:
         assert each.open.mean() < 0.25, "rounding leaves too much of this case's result open"
     graphs = [forced(optimise(module, device.backend.machine)[0]).graph]
-    if all(node.op not in (Op.WHILE, Op.SCATTER) for node in module.graph.nodes):
+    if whole and all(node.op not in (Op.WHILE, Op.SCATTER) for node in module.graph.nodes):
         graphs.append(as_one_fusion(module.graph))
     examiner = Examiner(device, random.Random(case.name), walks)
     for graph in graphs:
-        assert not left_to_xla(graph)
+        assert not (left := left_to_xla(graph)), f"{left} would be left to XLA"
         results = Reference(fusion=examiner)(graph, arrays)
         assert not (reason := fault([each.value for each in results], expected)), reason
 

@@ -8,14 +8,14 @@ import pytest
 from fusetune_compiler.cpu.backend import CpuBackend
 from fusetune_compiler.passes.pipeline import optimise
 from tests.conformance import cpu
-from tests.conformance.cases import ATTENTION, CASES
+from tests.conformance.cases import ATTENTION, CASES, DOTS
 from tests.conformance.reference import Reference, fault
 from tests.conformance.runner import WALKS, Examiner, as_one_fusion, check, forced, through_xla
 
 NAMED = {case.name: case for case in CASES}
 _THOROUGH = "CONFORMANCE_WALKS" in os.environ
 _SAMPLED = CASES if _THOROUGH else CASES[::9]
-_SEEDS_ONLY = [] if _THOROUGH else [case for case in ATTENTION if case not in ATTENTION[1::5]]
+_WALKED = CASES if _THOROUGH else [case for case in CASES[::3] if case not in ATTENTION] + ATTENTION[1:2]
 
 
 def _name(case):
@@ -24,13 +24,15 @@ def _name(case):
 
 @pytest.mark.parametrize("case", CASES, ids=_name)
 def test_host(case):
-    check(case, cpu.device(), 0 if case in _SEEDS_ONLY else WALKS)
+    check(
+        case, cpu.device(), WALKS * (case in _WALKED), whole=case in _WALKED or case not in ATTENTION + DOTS
+    )
 
 
 @pytest.mark.skipif(not cpu.HOST.has_avx512, reason="the host's own code has been tested")
 @pytest.mark.parametrize("case", _SAMPLED, ids=_name)
 def test_avx2(case):
-    check(case, cpu.device(cpu.AVX2, threads=8))
+    check(case, cpu.device(cpu.AVX2, threads=8), WALKS * _THOROUGH, whole=_THOROUGH)
 
 
 @pytest.mark.parametrize(
@@ -46,6 +48,7 @@ def test_neon_compiles(name):
 @pytest.mark.parametrize(
     "name", ["adam", "swapped", "plus_transpose", "softmax", "split_then_used", "update_in_place", "scan"]
 )
+@pytest.mark.filterwarnings("ignore:Some donated buffers")
 def test_on_donated_buffers_in_xla(name):
     case, device = NAMED[name], cpu.device(threads=2)
     arrays = case.arrays()

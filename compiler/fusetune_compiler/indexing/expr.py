@@ -137,6 +137,11 @@ class Expr(metaclass=Interned):
     def high(self) -> int:
         return self.constant + sum(factor * atom.high for atom, factor in self.terms if factor > 0)
 
+    @cached_property
+    def size(self) -> int:
+        """How many atoms it has at any depth."""
+        return sum(1 + sum(each.size for each in atom.arguments) for atom, _ in self.terms)
+
     @property
     def atom(self) -> Atom | None:
         """The atom that this expression is, if it is just one."""

@@ -9,6 +9,9 @@ from fusetune_compiler.indexing.expr import Expr, Quotient, Resolver, Variable, 
 from fusetune_compiler.indexing.interned import Interned
 from fusetune_compiler.ir.types import Shape
 
+MAX_ATOMS = 256
+"""In an index. Each reshape that does not simplify doubles them, so a long chain must be cut off."""
+
 
 @dataclass(frozen=True)
 class Constraint:
@@ -111,9 +114,13 @@ def identity(shape: Shape) -> IndexingMap:
 
 @lru_cache(1 << 16)
 def compose(first: IndexingMap, second: IndexingMap) -> IndexingMap:
-    """Follow `first`, then `second`."""
+    """Follow `first`, then `second`. Past `MAX_ATOMS` it gives all indices within the results' bounds."""
     fresh = variables("t", (variable.extent for variable in second.ranges))
     results, constraints = second.at(first.results, exprs(fresh))
+    if sum(result.size for result in results) > MAX_ATOMS:
+        anywhere = variables("s", (result.high - result.low + 1 for result in results))
+        spread = tuple(each.expr + result.low for each, result in zip(anywhere, results, strict=True))
+        return simplify(IndexingMap(first.dimensions, anywhere, spread, ()))
     return simplify(
         IndexingMap(first.dimensions, first.ranges + fresh, results, first.constraints + constraints)
     )

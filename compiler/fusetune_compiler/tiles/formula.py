@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.indexing.expr import ZERO, Expr, Variable, flatten, runtime
-from fusetune_compiler.indexing.maps import Constraint, exprs
+from fusetune_compiler.indexing.maps import MAX_ATOMS, Constraint, exprs
 from fusetune_compiler.indexing.operands import input_to_output, output_to_input
 from fusetune_compiler.ir.graph import Graph, Node
 from fusetune_compiler.ir.ops import Op, Precision, Role
@@ -129,6 +129,8 @@ class _Writer:
         if (whole, index) not in self._terms:
             if len(self._terms) > MAX_TERMS:
                 raise Unsupported("it recomputes too much")
+            if sum(expr.size for expr in index) > MAX_ATOMS:
+                raise Unsupported("its reshapes make an index too long")
             reduces = whole.op.role is Role.REDUCTION
             self._terms[whole, index] = (
                 self._reduce(whole, index) if reduces else (self._element(node, index),)

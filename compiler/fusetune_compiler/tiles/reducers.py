@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fusetune_compiler.backend import Unsupported
+from fusetune_compiler.ir.build import splat
 from fusetune_compiler.ir.graph import Graph, Node, literal
 from fusetune_compiler.ir.ops import Direction, Op, Role
 from fusetune_compiler.ir.types import DType, Kind
@@ -43,12 +44,10 @@ def pads_harmlessly(node: Node) -> bool:
     gaps = (dilation - 1 for dilation in node["base_dilations"])
     if all(each <= 0 for each in (*node["padding_low"], *node["padding_high"], *gaps)):
         return True
+    initials = map(splat, node.operands[len(node.types) :])
     return all(
-        op in _IDEMPOTENT
-        or (initial.op is Op.CONSTANT and literal(initial) == _identity(op, initial.dtype).value)
-        for op, initial in zip(
-            monoid_ops(node.regions[0]) or (), node.operands[len(node.types) :], strict=True
-        )
+        op in _IDEMPOTENT or (initial is not None and literal(initial) == _identity(op, initial.dtype).value)
+        for op, initial in zip(monoid_ops(node.regions[0]) or (), initials, strict=True)
     )
 
 

@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 from fusetune_compiler.backend import Unsupported
+from fusetune_compiler.indexing.fusion import accesses
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.tiles.formula import formula, refusal
 from fusetune_compiler.tiles.terms import Apply, Load, Reduction, Within, find
@@ -142,3 +143,16 @@ def test_gives_up_on_a_fusion_that_recomputes_without_end():
 
     with pytest.raises(Unsupported, match="recomputes too much"):
         formula(body("f32[131072]", butterflies))
+
+
+def test_gives_up_on_reshapes_that_never_simplify():
+    def shuffles(x):
+        for _ in range(20):
+            x = x.T.reshape(21, 55).T.reshape(35, 33)
+        return x
+
+    fusion = body("f32[35,33]", shuffles)
+    (reads,) = accesses(fusion.results[0])[fusion.parameters[0]]
+    assert reads.ranges
+    with pytest.raises(Unsupported, match="index too long"):
+        formula(fusion)
