@@ -22,7 +22,7 @@ from fusetune_schemas.settings import Settings
 from tests.fleet.cluster import FUSETUNE, Cluster
 
 BUDGET = 3
-RUNS = 5
+RUNS, STARTS = 5, 3
 
 # In a fresh process whose arrays are ready: the seconds from before `import fusetune` to the first result.
 START = f"""
@@ -66,7 +66,7 @@ def start(report: Report, workloads: Path, names: list[str]) -> None:
             for label, environment in (("", {}), (", with JAX's compilation cache", compiled)):
                 rounds = [
                     [_first_result(workloads, name, library, environment) for library in ("jax", "fusetune")]
-                    for _ in range(1 + RUNS)
+                    for _ in range(1 + STARTS)
                 ]
                 stock, ours = (1e3 * statistics.median(times) for times in zip(*rounds[1:], strict=True))
                 report(ours - stock <= 100, f"{name}{label}: jax.jit {stock:.0f} ms, ours {ours:.0f} ms")

@@ -11,7 +11,7 @@ import optax
 import fusetune
 
 FEATURES, CLASSES = 32, 64
-OPTIMISER = optax.adam(3e-3)
+OPTIMISER = optax.sgd(0.05, momentum=0.9)
 
 
 class Classifier(nn.Module):
@@ -27,15 +27,15 @@ class Classifier(nn.Module):
 
 
 def train_step(model, state, inputs, labels):
-    parameters, moments = state
+    parameters, momentum = state
 
     def loss_of(parameters):
         logits = model.apply(parameters, inputs)
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
     loss, gradients = jax.value_and_grad(loss_of)(parameters)
-    updates, moments = OPTIMISER.update(gradients, moments)
-    return (optax.apply_updates(parameters, updates), moments), loss
+    updates, momentum = OPTIMISER.update(gradients, momentum)
+    return (optax.apply_updates(parameters, updates), momentum), loss
 
 
 def make_batches(size, count=8):
@@ -58,7 +58,7 @@ def train(jit, model, batches, steps):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in {"steps": 200, "batch": 4096, "width": 64, "depth": 2, "budget": 20}.items():
+    for name, default in {"steps": 200, "batch": 4096, "width": 64, "depth": 2, "budget": 15}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     model, batches = Classifier(options.width, options.depth), make_batches(options.batch)

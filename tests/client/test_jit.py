@@ -238,7 +238,8 @@ def test_a_damaged_copy_is_fetched_again(tuner):
 
 def test_no_gain_runs_the_function_and_degraded_is_not_kept(tuner):
     tuner.script = {"outcome": "degraded"}
-    assert is_tuned(jit(double))
+    with pytest.warns(RuntimeWarning, match="degraded"):
+        assert is_tuned(jit(double))
     assert not is_tuned(fusetune.jit(double))
     tuner.script = {"outcome": "no_gain"}
     assert not is_tuned(jit(double))

@@ -41,13 +41,17 @@ class Miss:
             subject = self.name if isinstance(error, Refusal) else "Whatever is not tuned yet"
             warn_once(f"{subject} runs on stock XLA. {failure}")
             return None
-        if result and result.config.outcome is not Outcome.DEGRADED:
+        if result is None:
+            return None
+        if result.config.outcome is Outcome.DEGRADED:
+            warn_once(f"{self.name} is degraded, and so is tuned again at each start. {result.config.reason}")
+        else:
             try:
                 result.save(self.copies.path(self.module))
                 self.copies.mark_checked()
             except OSError as error:
                 log.warning("%s cannot be kept for the next start: %s", self.name, error)
-        return archive.read(result.archive) if result else None
+        return archive.read(result.archive)
 
     @property
     def _options(self) -> TuneOptions:
