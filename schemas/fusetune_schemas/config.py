@@ -84,6 +84,8 @@ class FusionConfig(FusionSearch):
     """The submitted module's names for `ops`, in the same order."""
     after: tuple[str, ...] = ()
     """The fusions whose results reach this one without passing through another."""
+    runs: int = 1
+    """How often one call of the module runs it: the trips of the loops around it."""
     launches: int = 0
     bytes_moved: int = 0
     flops: int = 0

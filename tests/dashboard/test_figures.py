@@ -27,6 +27,11 @@ def test_a_fusion_left_to_xla_counts_at_xlas_time():
     assert (untimed.share, untimed.roofline) == (None, None)
 
 
+def test_a_fusion_in_a_loop_counts_once_for_each_trip():
+    looped, single = parts(fusion("looped", runs=9), fusion("single"))
+    assert (looped.share, single.share) == pytest.approx((0.9, 0.1))
+
+
 def test_a_refusal_stands_only_if_the_two_ended_up_apart():
     def decision(producer, consumer, reason, accepted=False):
         return Decision(stage="loop", producer=producer, consumer=consumer, accepted=accepted, reason=reason)

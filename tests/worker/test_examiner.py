@@ -154,3 +154,23 @@ def test_the_reference_keeps_a_nan_that_stock_drops_from_a_product_with_a_mask()
 
     assert examine(product, lambda x: product(x, lax.optimization_barrier)).fault == ""
     assert "should be NaN" in examine(product, lambda x: jnp.where(x[::-1] > 0, x, 0)).fault
+
+
+def test_a_whole_module_may_lose_other_nans_than_stock_only_through_xlas_simplifier():
+    def routed(mask):
+        return lambda x: [mask(x.shape).astype(x.dtype) * x.sum(-1, keepdims=True)]
+
+    def first_column(shape):
+        return lax.broadcasted_iota("int32", shape, 1) == 0
+
+    def fault(candidate):
+        graph, stock = trace(routed(first_column), ROWS).graph, jax.jit(routed(first_column))
+        return Examiner(graph, stock, Inputs.of(graph), whole=True).examine(jax.jit(candidate)).fault
+
+    def by_another_route(x):
+        """As a top-k may, among NaNs."""
+        is_finite = jnp.isfinite(x.sum(-1, keepdims=True))
+        return routed(lambda shape: first_column(shape) & is_finite)(x)
+
+    assert fault(by_another_route) == ""
+    assert "should be NaN" in fault(lambda x: [jnp.nan_to_num(routed(first_column)(x)[0])])

@@ -7,7 +7,7 @@ from fusetune_worker.protocol import Cut, Plan, Site
 
 def cut(*names):
     fusions = (FusionConfig(fingerprint=n, knobs=None, name=n, kind=FusionKind.LOOP, ops=()) for n in names)
-    return Cut(sites=tuple(Site(fusion=fusion, runs=1) for fusion in fusions), decisions=())
+    return Cut(sites=tuple(Site(fusion=fusion, in_place={}) for fusion in fusions), decisions=())
 
 
 def choose(cuts, alone, in_place):

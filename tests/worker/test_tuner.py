@@ -77,6 +77,23 @@ def test_a_fusion_in_a_loop_is_taken_from_the_cache_and_donation_is_kept(tuner, 
     assert donated.is_deleted()
 
 
+def test_layers_share_a_search_and_an_edit_repeats_only_its_own(tuner, first):
+    def stack(*layers):
+        def model(x):
+            for layer in layers:
+                x = lax.optimization_barrier(layer(x))
+            return x
+
+        return lower(model, points())
+
+    job = Job(fusions=dict(first[1].fusions))
+    edited = stack(attraction, lambda x: attraction(jnp.tanh(x)), attraction)
+    config = tune(tuner, edited, job, budget=1).config
+    assert [fusion.cached for fusion in config.fusions] == ["tanh" not in f.ops for f in config.fusions]
+    assert sum(fusion.cached for fusion in config.fusions) >= 2
+    assert not all(fusion.cached for fusion in config.fusions)
+
+
 def test_a_spent_budget_gives_a_usable_result_that_a_larger_one_continues(tuner):
     module, job = lower(attraction, points(400)), Job()
     hasty = tune(tuner, module, job, budget=0.01).config

@@ -1,9 +1,10 @@
 """The search over one fusion: its seeds, then hill climbing, then verification of the winner."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from fusetune_schemas.config import Accuracy, FusionSearch, Knobs, Trial, Verdict
+from fusetune_schemas.config import Accuracy, FusionConfig, FusionSearch, Knobs, Trial, Verdict
 from fusetune_worker.protocol import Baseline, Lab
 from fusetune_worker.remote import Remote
 from fusetune_worker.sandbox.process import Failure, Hung, Raised
@@ -18,15 +19,25 @@ _PATIENCE = 0.75
 _HOPELESS = 2.5
 # A kernel slower than this is not worth verifying. One a little slower may still win in the whole module.
 _CONTENDER = 1.1
-_DOUBTFUL = 0.9
+_SURPRISE = 1.3
+"""A time that differs by this factor from the last one measured against XLA is measured against XLA."""
+_BELOW_ROOFLINE = 0.9
 _MAX_CASUALTIES = 3
 _CASUALTIES = (Verdict.WRONG, Verdict.CRASHED, Verdict.HUNG)
 
 
 class Climb:
-    def __init__(self, lab: Remote, fingerprint: str, baseline: Baseline, known: FusionSearch | None) -> None:
-        """`known` is what the fusion cache holds."""
-        self.fingerprint = fingerprint
+    def __init__(
+        self,
+        lab: Remote,
+        outline: FusionConfig,
+        baseline: Baseline,
+        known: FusionSearch | None,
+        lessons: Callable[[], Iterable[Knobs]],
+    ) -> None:
+        """`known` is what the fusion cache holds. `lessons` gives settings that helped similar fusions."""
+        self.outline = outline
+        self.roofline_seconds = outline.roofline_seconds or 0.0
         self.result = known
         """None while the search is open."""
         self.fault = ""
@@ -40,6 +51,15 @@ class Climb:
         self._trials = list(known.trials) if known else []
         self._seeds: tuple[Knobs, ...] | None = None
         self._reason = ""
+        self._fingerprint = outline.fingerprint
+        self._lessons = lessons
+        self._neighbours: tuple[Knobs, Sequence[Knobs]] | None = None
+        self._anchored = self._best()
+        """The last candidate to be timed against XLA at length."""
+
+    @property
+    def trials(self) -> Sequence[Trial]:
+        return self._trials
 
     @property
     def cached(self) -> bool:
@@ -51,20 +71,29 @@ class Climb:
 
     @property
     def best_seconds(self) -> float:
+        if self.result and self.result.knobs is None:
+            return self.stock_seconds
         return min(_seconds(best), self.stock_seconds) if (best := self._best()) else self.stock_seconds
+
+    @property
+    def slack(self) -> float:
+        """How far the best time lies above the roofline. A roofline that it clearly beats is no bound."""
+        working = max(self.best_seconds - self._dispatch_seconds, 0.0)
+        is_bound = self.started and working > _BELOW_ROOFLINE * self.roofline_seconds
+        return max(working - self.roofline_seconds, 0.0) if is_bound else working
 
     @property
     def promise(self) -> float:
         """The seconds, in each run of the fusion, that another candidate may be hoped to save."""
         since = self._trials[self._trials.index(best) + 1 :] if (best := self._best()) else []
         fruitless = sum(t.verdict is Verdict.TIMED and t.knobs not in (self._seeds or ()) for t in since)
-        return max(self.best_seconds - self._dispatch_seconds, 0.0) * _PATIENCE**fruitless
+        return self.slack * _PATIENCE**fruitless
 
     def open(self) -> bool:
         """Time the fusion under XLA, and find its seeds. False if there is nothing to search."""
         self._seeds, self.result = (), None
         try:
-            opening = self._lab.within(self._limit, Lab.open)(self.fingerprint)
+            opening = self._lab.within(self._limit, Lab.open)(self._fingerprint)
         except Failure as failure:
             self.fault = f"Preparing a fusion {failure}"
             return False
@@ -76,6 +105,8 @@ class Climb:
         """Try one more candidate. False if there is none worth trying."""
         if self.fault or sum(trial.verdict in _CASUALTIES for trial in self._trials) >= _MAX_CASUALTIES:
             return False
+        if not self._anchored:
+            self._anchor()
         tried = [trial.knobs for trial in self._trials]
         try:
             knobs = next((knobs for knobs in self._candidates() if knobs not in tried), None)
@@ -86,6 +117,12 @@ class Climb:
             return False
         if knobs is not None:
             self._trials.append(self._measure(knobs, self._best()))
+            if (
+                self._anchored
+                and (best := self._best())
+                and _differ(_seconds(best), _seconds(self._anchored))
+            ):
+                self._anchor()
         return knobs is not None
 
     def settle(self, *, complete: bool) -> FusionSearch:
@@ -97,7 +134,7 @@ class Climb:
         error = self._verify_best()
         best = self._best()
         self.result = FusionSearch(
-            fingerprint=self.fingerprint,
+            fingerprint=self._fingerprint,
             knobs=best.knobs if best and error else None,
             reason="" if error else self._why_not(complete),
             stock_seconds=self.stock_seconds or None,
@@ -108,31 +145,30 @@ class Climb:
         )
         return self.result
 
-    def _leaders(self) -> list[Trial]:
-        """Each candidate that was clearly faster than all before it."""
-        leaders: list[Trial] = []
-        for trial in self._trials:
-            if trial.verdict is Verdict.TIMED and (
-                not leaders or _seconds(trial) < _REAL_GAIN * _seconds(leaders[-1])
-            ):
-                leaders.append(trial)
-        return leaders
-
     def _best(self) -> Trial | None:
-        return next(reversed(self._leaders()), None)
+        return next(reversed(_leaders(self._trials)), None)
 
     def _candidates(self) -> Iterator[Knobs]:
-        yield from self._seeds or ()
+        if not self._seeds:
+            return
+        first = self._seeds[0]
+        yield first
+        yield from (first | settings for settings in self._lessons() if settings.keys() <= first.keys())
+        yield from self._seeds
         if (best := self._best()) and _seconds(best) < _HOPELESS * self.stock_seconds:
-            neighbours = self._lab.within(self._limit, Lab.neighbours)(self.fingerprint, best.knobs)
+            if not self._neighbours or self._neighbours[0] != best.knobs:
+                found = self._lab.within(self._limit, Lab.neighbours)(self._fingerprint, best.knobs)
+                self._neighbours = best.knobs, found
             # A setting that was tried and left behind waits for the ones that never were.
             seen = Counter(setting for trial in self._trials for setting in trial.knobs.items())
-            yield from sorted(neighbours, key=lambda knobs: min((seen[s] for s in knobs.items()), default=0))
+            yield from sorted(
+                self._neighbours[1], key=lambda knobs: min((seen[s] for s in knobs.items()), default=0)
+            )
 
     def _measure(self, knobs: Knobs, rival: Trial | None) -> Trial:
         measure = self._lab.within(self._limit, Lab.measure)
         try:
-            measured = measure(self.fingerprint, knobs, rival.knobs if rival else None)
+            measured = measure(self._fingerprint, knobs, rival.knobs if rival else None)
         except Failure as failure:
             return self._casualty(knobs, failure)
         if measured.verdict is not Verdict.TIMED:
@@ -141,17 +177,32 @@ class Climb:
         seconds = measured.ratio * (_seconds(rival) if rival else self.stock_seconds)
         return Trial(knobs=knobs, verdict=Verdict.TIMED, seconds=seconds)
 
-    def _rematch(self) -> None:
-        """The winner may have been lucky: time the first and the previous leader against it again. And all
-        times rest on the first candidate's duel with XLA, so repeat that if it says that XLA wins."""
+    def _anchor(self) -> None:
+        """Times are a chain of ratios, and one noisy link spoils all after it. So time the best against XLA
+        afresh, and rescale the others to agree. If that surprises, a third opinion decides."""
         best = self._best()
-        if best and not self.fault and _seconds(best) > _DOUBTFUL * self.stock_seconds:
-            again = self._measure(best.knobs, None)
-            scale = (again.seconds or _seconds(best)) / _seconds(best)
-            self._trials = [
-                t.model_copy(update={"seconds": t.seconds and t.seconds * scale}) for t in self._trials
-            ]
-        leaders = self._leaders()
+        if not best or self.fault or best == self._anchored:
+            return
+        anchor = self._lab.within(self._limit, Lab.anchor)
+        chained = _seconds(best) / self.stock_seconds
+        try:
+            duels = [anchor(self._fingerprint, best.knobs)]
+            if _differ(duels[0].ratio, chained) or _differ(duels[0].rival_seconds, self.stock_seconds):
+                duels.append(anchor(self._fingerprint, best.knobs))
+        except Failure as failure:
+            self._replace(best, self._casualty(best.knobs, failure))
+            return
+        ratios = [duel.ratio for duel in duels]
+        self.stock_seconds = min(duel.rival_seconds for duel in duels)
+        scale = min(max(chained, min(ratios)), max(ratios)) * self.stock_seconds / _seconds(best)
+        self._trials = [
+            t.model_copy(update={"seconds": t.seconds and t.seconds * scale}) for t in self._trials
+        ]
+        self._anchored = self._best()
+
+    def _rematch(self) -> None:
+        """The winner may have been lucky: time the first and the previous leader against it again."""
+        leaders = _leaders(self._trials)
         for leader in leaders[:-1][:1] + leaders[1:-1][-1:]:
             if not self.fault:
                 self._replace(leader, self._measure(leader.knobs, leaders[-1]))
@@ -159,10 +210,11 @@ class Climb:
     def _verify_best(self) -> Accuracy | None:
         """Strike out candidates until the best is right. Gives its error, or None if XLA keeps the fusion."""
         for _ in range(_MAX_CASUALTIES):
+            self._anchor()
             if self.fault or not (best := self._best()) or _seconds(best) > _CONTENDER * self.stock_seconds:
                 break
             try:
-                finding = self._lab.within(10 * self._limit, Lab.verify)(self.fingerprint, best.knobs)
+                finding = self._lab.within(10 * self._limit, Lab.verify)(self._fingerprint, best.knobs)
             except Failure as failure:
                 self._replace(best, self._casualty(best.knobs, failure))
                 continue
@@ -192,6 +244,27 @@ class Climb:
         if self._trials:
             return f"No candidate could be built: {self._trials[0].reason}"
         return "It takes too little of the module's time" if complete else "The budget ran out before it"
+
+
+def lesson(trials: Sequence[Trial]) -> Knobs:
+    """The settings in which a search's best candidate differs from its first."""
+    best = next(reversed(_leaders(trials)), None)
+    return dict(best.knobs.items() - trials[0].knobs.items()) if best else {}
+
+
+def _leaders(trials: Iterable[Trial]) -> list[Trial]:
+    """Each candidate that was clearly faster than all before it."""
+    leaders: list[Trial] = []
+    for trial in trials:
+        if trial.verdict is Verdict.TIMED and (
+            not leaders or _seconds(trial) < _REAL_GAIN * _seconds(leaders[-1])
+        ):
+            leaders.append(trial)
+    return leaders
+
+
+def _differ(one: float, other: float) -> bool:
+    return abs(math.log(one / other)) > math.log(_SURPRISE)
 
 
 def _seconds(trial: Trial) -> float:

@@ -26,7 +26,7 @@ def fastest_plan(
 
     def challenge(plan: Plan) -> None:
         nonlocal best
-        if plan not in tried:
+        if all(plan.kernels != other.kernels for other in tried):
             tried.append(plan)
             if compare(plan, best) < _REAL_GAIN:
                 best = plan

@@ -20,12 +20,20 @@ class Baseline(Schema):
     """The time of a call that does nothing, which every measured time includes."""
 
 
+class Peaks(Schema):
+    """The most that the device can do."""
+
+    bytes_per_second: dict[int, float]
+    """By the bytes moved, which decide the cache that they come from."""
+    dot_flops_per_second: float
+
+
 class Site(Schema):
     """A fusion where it stands in the module."""
 
     fusion: FusionConfig
-    runs: int
-    """How often one call of the module runs it."""
+    in_place: dict[int, int]
+    """For an output, the input whose buffer it will take."""
 
 
 class Cut(Schema):
@@ -55,6 +63,7 @@ class Measurement(Schema):
     verdict: Verdict
     ratio: float = 1.0
     """The candidate's time over its rival's."""
+    rival_seconds: float = 0.0
     reason: str = ""
 
 
@@ -88,7 +97,17 @@ class Lab(Protocol):
     def ingest(self, module: bytes, ranges: tuple[InputRange, ...], memory_bytes: int) -> Identity:
         """Read the module, and refuse it if verifying it would take more than `memory_bytes`."""
 
-    def partition(self) -> tuple[Cut, ...]: ...
+    def calibrate(self) -> Peaks:
+        """Measure the device. It needs no module."""
+
+    def assume(self, peaks: Peaks) -> None:
+        """Cut modules, and give rooflines, by these figures and not by the back end's own."""
+
+    def partition(self) -> tuple[Cut, ...]:
+        """The cost model's cut, and the one that `loosen` asked for."""
+
+    def loosen(self, fusions: tuple[str, ...]) -> None:
+        """Ask for a second cut, which leaves the dots of these fusions to XLA."""
 
     def compile_stock(self) -> None: ...
 
@@ -101,7 +120,10 @@ class Lab(Protocol):
     def neighbours(self, fusion: str, knobs: Knobs) -> tuple[Knobs, ...]: ...
 
     def measure(self, fusion: str, knobs: Knobs, rival: Knobs | None) -> Measurement:
-        """Time a candidate against another, or against stock XLA."""
+        """Time a candidate against another, or against stock XLA. A gain that noise explains is none."""
+
+    def anchor(self, fusion: str, knobs: Knobs) -> Measurement:
+        """Time a candidate that has been measured against stock XLA, at length."""
 
     def verify(self, fusion: str, knobs: Knobs) -> Finding: ...
 

@@ -5,8 +5,11 @@ from typing import Self
 from fusetune_schemas.options import TuneOptions
 from fusetune_worker.contract import Device, Job, Known, Tuned
 from fusetune_worker.devices import exclusive
+from fusetune_worker.protocol import Lab, Peaks
 from fusetune_worker.remote import Remote
 from fusetune_worker.tuning import tune
+
+_CALIBRATION_SECONDS = 60.0
 
 
 class Tuner:
@@ -16,6 +19,7 @@ class Tuner:
         """`lab_module` is what the sandbox runs."""
         self.device = device
         self._lab = Remote(device, lab_module)
+        self._peaks: Peaks | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -27,4 +31,9 @@ class Tuner:
         """Raises `Refusal` or `Cancelled`."""
         job.report(0.0, "waiting for the device")
         with exclusive(self.device, job.should_stop), self._lab.job(job.should_stop):
-            return tune(self._lab, self.device.target, module, options, job)
+            return tune(self._lab, self.device.target, module, options, job, self._calibrate)
+
+    def _calibrate(self) -> None:
+        """Tell the lab what the device can do. It is measured once, for the first module that is searched."""
+        self._peaks = self._peaks or self._lab.within(_CALIBRATION_SECONDS, Lab.calibrate)()
+        self._lab.setting_up(_CALIBRATION_SECONDS, Lab.assume)(self._peaks)

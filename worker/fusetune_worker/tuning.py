@@ -3,13 +3,13 @@
 import math
 import time
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fusetune_schemas.config import Accuracy, FusionConfig, FusionSearch, Outcome, Timing, TunedConfig
 from fusetune_schemas.errors import ErrorCode
 from fusetune_schemas.options import TuneOptions
 from fusetune_schemas.target import Target
-from fusetune_worker.climb import Climb
 from fusetune_worker.contract import Job, Known, Tuned
 from fusetune_worker.plans import culprit, fastest_plan, without
 from fusetune_worker.protocol import Baseline, Cut, Finding, Lab, Plan, Race
@@ -30,7 +30,9 @@ QUIET = 0.08
 _RACES = 3
 
 
-def tune(lab: Remote, target: Target, module: bytes, options: TuneOptions, job: Job) -> Tuned | Known:
+def tune(
+    lab: Remote, target: Target, module: bytes, options: TuneOptions, job: Job, calibrate: Callable[[], None]
+) -> Tuned | Known:
     started = time.monotonic()
     for_size = SECONDS_PER_MEGABYTE * len(module) / 2**20
 
@@ -47,6 +49,9 @@ def tune(lab: Remote, target: Target, module: bytes, options: TuneOptions, job: 
     with refusing(ErrorCode.STOCK_FAILED, "Running the module with stock XLA"):
         lab.within(RUN_SECONDS, Lab.run_stock)()
         baseline = lab.within(6 * RUN_SECONDS, Lab.time_stock)()
+
+    with refusing(ErrorCode.INTERNAL, "Measuring the device"):
+        calibrate()
 
     unmeasured = Timing(median=0.0, low=0.0, high=0.0, samples=0)
     draft = TunedConfig(
@@ -96,6 +101,7 @@ class _Tuning:
     """For a kernel that failed in the whole module, how."""
     faults: list[str] = field(default_factory=list)
     """What went wrong on our side."""
+    complete: bool = True
     why_stock: str = "No kernel is faster than stock XLA"
 
     def run(self) -> Tuned:
@@ -115,20 +121,20 @@ class _Tuning:
     def _search(self) -> Plan:
         self.job.report(0.08, "fusing")
         cuts = self.lab.within(self.limit, Lab.partition)()
-        deadline = time.monotonic() + self.options.budget
-
-        def start(fusion: str) -> Climb:
-            known = None if self.options.force else self.job.find_fusion(fusion)
-            return Climb(self.lab, fusion, self.baseline, known)
-
-        search = Search(cuts, self.baseline.seconds, self.job, start)
-        search.run(self.options.budget)
-        self.searches = {climb.fingerprint: climb.result for climb in search.climbs if climb.result}
-        self.cached = {climb.fingerprint for climb in search.climbs if climb.cached}
-        self.faults += [climb.fault for climb in search.climbs if climb.fault]
+        search = Search(self.lab, self.job, self.options, self.baseline)
+        search.run(cuts[0])
+        if doubtful := search.doubtful_dots():
+            self.complete = search.seconds_left > 0
+            if self.complete:
+                self.lab.setting_up(self.limit, Lab.loosen)(doubtful)
+                cuts = self.lab.within(self.limit, Lab.partition)()
+                search.run(cuts[1])
+        self.searches = {fusion: climb.result for fusion, climb in search.climbs.items() if climb.result}
+        self.cached = {fusion for fusion, climb in search.climbs.items() if climb.cached}
+        self.faults += [climb.fault for climb in search.climbs.values() if climb.fault]
 
         self.job.report(0.75, "choosing kernels")
-        plan = fastest_plan(cuts, self.searches, self._compare, lambda: time.monotonic() < deadline)
+        plan = fastest_plan(cuts, self.searches, self._compare, lambda: search.seconds_left > 0)
         self.cut = cuts[plan.cut]
         return plan
 
@@ -212,7 +218,7 @@ class _Tuning:
                 "error": verified.error if verified else None,
                 "fusions": tuple(self._fusion(site.fusion, verified) for site in self.cut.sites),
                 "decisions": self.cut.decisions,
-                "complete": all(search.complete for search in self.searches.values()),
+                "complete": self.complete and all(search.complete for search in self.searches.values()),
                 "tuning_seconds": time.monotonic() - self.started,
             }
         )

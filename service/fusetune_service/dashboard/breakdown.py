@@ -16,7 +16,7 @@ class Part:
     index: int
     fusion: FusionConfig
     share: float | None
-    """Of the summed time of the module's fusions, each timed alone."""
+    """Of the summed time of the module's fusions, each timed alone and counted once for each run."""
 
     @property
     def has_kernel(self) -> bool:
@@ -42,8 +42,9 @@ class Part:
 
 
 def parts_of(config: TunedConfig) -> list[Part]:
-    total = sum(_seconds(fusion) or 0 for fusion in config.fusions)
-    return [Part(index, each, _ratio(_seconds(each), total)) for index, each in enumerate(config.fusions)]
+    times = [fusion.runs * (_seconds(fusion) or 0) for fusion in config.fusions]
+    total = sum(times)
+    return [Part(index, each, _ratio(times[index], total)) for index, each in enumerate(config.fusions)]
 
 
 _KEYS: dict[Order, Callable[[Part], float]] = {

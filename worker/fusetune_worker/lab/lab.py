@@ -14,12 +14,12 @@ from fusetune_compiler.ir.fingerprint import fingerprint
 from fusetune_schemas.config import Knobs, TunedConfig
 from fusetune_schemas.options import InputRange
 from fusetune_schemas.target import Platform, Target
-from fusetune_worker.lab import admission
+from fusetune_worker.lab import admission, calibration
 from fusetune_worker.lab.gpu_clock import GpuClock
 from fusetune_worker.lab.rewriter import Rewriter
 from fusetune_worker.lab.timing import Clock, elapsed, steady_allocator
 from fusetune_worker.lab.whole import Whole
-from fusetune_worker.protocol import Baseline, Cut, Finding, Identity, Measurement, Opening, Plan, Race
+from fusetune_worker.protocol import Baseline, Cut, Finding, Identity, Measurement, Opening, Peaks, Plan, Race
 
 
 def device_works() -> bool:
@@ -37,7 +37,8 @@ class Lab:
 
     def attach(self, target: Target) -> None:
         jax.devices()
-        self._backend = self._open_backend(target)
+        self._platform, self._backend = target.platform, self._open_backend(target)
+        self._peaks = calibration.stated(self._backend.machine)
         # This times fusions. Whole modules are judged by elapsed time, as their users see them.
         self._clock: Clock = GpuClock() if target.platform is Platform.CUDA else elapsed
 
@@ -46,11 +47,22 @@ class Lab:
         admission.check_ranges(read.graph, ranges)
         admission.check_memory(read.graph, 0, memory_bytes)
         self._whole, self._ranges, self._memory_bytes = Whole(read, elapsed, ranges), ranges, memory_bytes
-        vars(self).pop("_rewriter", None)
+        self._loosened: tuple[str, ...] = ()
+        vars(self).pop("_first_rewriter", None)
         return Identity(name=read.name, fingerprint=fingerprint(read))
+
+    def calibrate(self) -> Peaks:
+        # A GPU's figures are those of its data sheet. A CPU's are a guess.
+        return self._peaks if self._platform is Platform.CUDA else calibration.measured(self._backend)
+
+    def assume(self, peaks: Peaks) -> None:
+        self._peaks = peaks
 
     def partition(self) -> tuple[Cut, ...]:
         return tuple(self._rewriter.cuts)
+
+    def loosen(self, fusions: tuple[str, ...]) -> None:
+        self._loosened = fusions
 
     def compile_stock(self) -> None:
         scratch_bytes, _ = self._whole.memory(self._whole.stock)
@@ -72,6 +84,9 @@ class Lab:
     def measure(self, fusion: str, knobs: Knobs, rival: Knobs | None) -> Measurement:
         return self._rewriter.fusion(fusion).measure(knobs, rival)
 
+    def anchor(self, fusion: str, knobs: Knobs) -> Measurement:
+        return self._rewriter.fusion(fusion).anchor(knobs)
+
     def verify(self, fusion: str, knobs: Knobs) -> Finding:
         return self._rewriter.fusion(fusion).verify(knobs)
 
@@ -79,7 +94,8 @@ class Lab:
         return self._rewriter.fusion(fusion).kernel(knobs).launches
 
     def compare(self, plan: Plan, rival: Plan) -> float:
-        return self._whole.compare(self._rewriter.function(plan), self._rewriter.function(rival))
+        functions = (self._rewriter.function(p) if p.kernels else self._whole.stock for p in (plan, rival))
+        return self._whole.compare(*functions)
 
     def pack(self, plan: Plan | None, config: TunedConfig) -> bytes:
         if plan is None:
@@ -96,7 +112,15 @@ class Lab:
     def race(self, archive: bytes | None) -> Race:
         return self._whole.race(runtime.load(archive) if archive else None)
 
-    @cached_property
+    @property
     def _rewriter(self) -> Rewriter:
+        """Cuts are made on first use, so a sandbox that only times the result makes none."""
+        rewriter = self._first_rewriter
+        if self._loosened and len(rewriter.cuts) == 1:
+            rewriter.recut(frozenset(self._loosened))
+        return rewriter
+
+    @cached_property
+    def _first_rewriter(self) -> Rewriter:
         steady_allocator()
-        return Rewriter(self._whole.module, self._backend, self._clock, self._ranges)
+        return Rewriter(self._whole.module, self._backend, self._peaks, self._clock, self._ranges)

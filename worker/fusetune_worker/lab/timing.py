@@ -97,13 +97,17 @@ def interleave(
 
 
 def duel(candidate: Runner, rival: Runner, clock: Clock, seconds: float) -> float:
-    """The candidate's time over the rival's. A clear loser is dropped early; a seeming winner never is."""
+    """The candidate's time over the rival's. A clear loser is dropped early; a seeming winner never is.
+
+    A gain is reduced by its uncertainty, or on a noisy machine luck would keep a search going for ever.
+    """
 
     def lost(times: list[list[float]]) -> bool:
         ratio = Ratio.of(*times)
         return ratio.median > 1 + 3 * ratio.uncertainty + 0.3 / len(times[0])
 
-    return Ratio.of(*interleave([candidate, rival], clock, seconds, lost)).median
+    ratio = Ratio.of(*interleave([candidate, rival], clock, seconds, lost))
+    return max(ratio.median, min(ratio.median * math.exp(ratio.uncertainty), 1.0))
 
 
 def summarise(times: Sequence[float]) -> Timing:

@@ -67,11 +67,11 @@ class Comparison:
     def fault(self) -> str:
         excess, stock = self.excess, self.stock
         if self.lost:
-            return f"{self.lost} of {self.size} elements are finite, and should be NaN or infinite"
+            return f"{self.lost} of {self.size} elements are finite and should be NaN or infinite"
         if stock.norm > NOISE:
             return ""
         if excess.spurious > NORM_FACTOR * stock.spurious:
-            return f"{excess.spurious:.0f} of {self.size} elements are NaN or infinite, and should not be"
+            return f"{excess.spurious:.0f} of {self.size} elements are NaN or infinite and should not be"
         if self.exact:
             # Only elements on a threshold may flip, and even of those not many more than stock flips.
             on_thresholds = not excess.worst and excess.flipped <= NORM_FACTOR * (stock.flipped + 1)

@@ -54,13 +54,14 @@ class Examiner:
     def examine(self, candidate: Program, draws: Iterable[Draw] = HARD, seconds: float = math.inf) -> Finding:
         """After `seconds`, draws go on only while some output has shown nothing."""
         deadline = time.monotonic() + seconds
+        strict = jax.jit(candidate, compiler_options=_STRICT_XLA)
         evidence = [Evidence.MOSTLY_NAN] * len(self._graph.results)
         accuracy = Accuracy(tuned=0.0, stock=0.0)
         for draw in (*draws, *GENTLE):
             if (draw in GENTLE or time.monotonic() > deadline) and not self._doubt(evidence):
                 break
             try:
-                comparisons = self._judge(candidate, draw)
+                comparisons = self._judge(candidate, strict, draw)
             except WrongResult as wrong:
                 return Finding(fault=f"on {draw.value}, {wrong}")
             for index, comparison in enumerate(comparisons):
@@ -73,13 +74,22 @@ class Examiner:
                         )
         return Finding(error=accuracy, doubt=self._doubt(evidence))
 
-    def _judge(self, candidate: Program, draw: Draw) -> list[Comparison]:
+    def _judge(self, candidate: Program, strict: Program, draw: Draw) -> list[Comparison]:
+        """`strict` is the candidate, compiled as the reference is."""
         values = self._inputs.draw(draw)
         arguments = jax.device_put(values)
         # The candidate runs last and alone: were it to write over its inputs, the others would follow it.
         stock, reference = jax.block_until_ready((self._stock(*arguments), self._reference(*arguments)))
         results = candidate(*arguments)
         found = [self._compare(*arrays) for arrays in zip(results, stock, reference, reference, strict=True)]
+
+        # XLA may drop NaNs in what it still runs of a whole module, and not the same ones as in stock.
+        if self._whole and any(comparison.lost for comparison in found):
+            outputs = zip(found, strict(*arguments), stock, reference, reference, strict=True)
+            found = [
+                replace(first, lost=min(first.lost, self._compare(*arrays).lost))
+                for first, *arrays in outputs
+            ]
 
         # Stock may have rounded luckily, or a value may lie on a threshold. Nearby draws show both.
         low, high = list(reference), list(reference)
@@ -97,7 +107,7 @@ class Examiner:
                 )
         for index, comparison in enumerate(found):
             if comparison.fault:
-                raise WrongResult(f"in output {index} {comparison.fault}")
+                raise WrongResult(f"in output {index}, {comparison.fault}")
         return found
 
     def _compare(self, result: jax.Array, stock: jax.Array, low: jax.Array, high: jax.Array) -> Comparison:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from fusetune_compiler.ir.graph import Graph, Node, constant, get, literal
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.types import DType, TensorType
+from fusetune_worker.verify.convolution import as_products
 
 Widths = Mapping[DType, DType]
 
@@ -35,8 +36,14 @@ def retype(graph: Graph, widths: Widths) -> Graph:
             result = tuple(map(resized, node.types)) if isinstance(node.result, tuple) else resized(node.type)
             regions = tuple(retype(region, widths) for region in node.regions)
             made = replace(node, operands=operands, result=result, regions=regions)
+        if made.op is Op.CONVOLUTION and made.dtype is DType.F64 and _is_not_empty(made):
+            made = as_products(made)
         new[node] = made if isinstance(made.result, tuple) else _convert(made, resized(made.type))
     return Graph(tuple(map(new.__getitem__, graph.parameters)), tuple(map(new.__getitem__, graph.results)))
+
+
+def _is_not_empty(node: Node) -> bool:
+    return all(each.type.size for each in (node, *node.operands))
 
 
 def _convert(node: Node, to: TensorType) -> Node:
