@@ -63,7 +63,10 @@ def database_url(backend, request, tmp_path):
     template = request.getfixturevalue(f"{backend}_template")
     if backend == "sqlite":
         return f"sqlite:///{shutil.copy(template, tmp_path)}"
-    return request.getfixturevalue("postgresql").create_database(template=template)
+    server = request.getfixturevalue("postgresql")
+    url = server.create_database(template=template)
+    request.addfinalizer(lambda: server.drop_database(url))
+    return url
 
 
 @pytest.fixture
