@@ -185,7 +185,7 @@ class _Writer:
         ops = reducers.monoid_ops(node.regions[0])
         if ops is None:
             return self._combine(node, index, reducers.selection(node))
-        results = []
+        results: list[Term] = []
         for position, (op, result) in enumerate(zip(ops, node.types, strict=True)):
             reducer = reducers.monoid(op, result.dtype)
             total = self._combine(node, index, reducer, position)
