@@ -200,6 +200,8 @@ def _interpreting():
         options = interpreter.InterpreterOptions(sanitize_overflow=False)
         stack.enter_context(patch.object(interpreter_builder, "options", options))
         stack.enter_context(patch.object(interpreter, "_get_np_dtype", _numpy_type))
+        # Only the compiler reads the type of a shape, and working it out takes a third of the time here.
+        stack.enter_context(patch.object(tl.core, "_type_for_tuple_values", lambda *_: None))
         stack.enter_context(np.errstate(all="ignore"))
         yield
 

@@ -28,6 +28,8 @@ from fusetune_schemas.config import Knobs
 
 MOST_SPILLED_BYTES = 128
 """For each thread. A few spills outside the main loop can be the price of the best tile."""
+_SMALL = 1 << 17
+"""Element operations that one program does in about the time of a launch."""
 _WARP, _REGISTERS = 32, 1 << 16
 
 
@@ -105,7 +107,7 @@ class CudaSpace:
         policy = Policy(
             programs=self._gpu.multiprocessors,
             run=4,
-            small=1 << 17,
+            small=_SMALL,
             row=1 << 18,
             column=schedule.column,
             depth=math.ceil(contracted / schedule.splits),

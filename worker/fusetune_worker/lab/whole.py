@@ -63,12 +63,12 @@ class Whole:
         return self._examiner.examine(self._sparing(tuned), draws, _HARD_DRAW_SECONDS)
 
     def race(self, tuned: Function | None) -> Race:
-        functions = [self.stock, self.stock, *([self._jit(tuned)] if tuned else [])]
-        peaks = [self.memory(function)[1] for function in functions[1:]]
+        functions = [self.stock, self.stock, self._jit(tuned)] if tuned else [self.stock]
+        peaks = [self.memory(function)[1] for function in functions[-2:]]
         seconds = _RACE_SECONDS if tuned else _DUEL_SECONDS
         runners = [self.runner(function) for function in functions]
         times = interleave(runners, self._clock, seconds, burst_seconds=_RACE_BURST_SECONDS)
-        control = Ratio.of(times[1], times[0])
+        control = Ratio.of(times[1 if tuned else 0], times[0])
         return Race(
             stock=summarise(times[0]),
             tuned=summarise(times[-1]),
