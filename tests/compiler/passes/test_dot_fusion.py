@@ -7,7 +7,6 @@ import numpy as np
 from fusetune_compiler.ir.fingerprint import fingerprint
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.passes.dot_fusion import dot_fusion
-from fusetune_compiler.passes.pipeline import partitions
 from fusetune_compiler.passes.priority_fusion import priority_fusion
 from fusetune_schemas.config import FusionKind
 from tests.compiler.helpers import MACHINE, trace
@@ -69,11 +68,6 @@ def test_a_convolution_is_fused_as_a_dot_is():
     assert (fusion["kind"], count(fusion, Op.MAXIMUM)) == (FusionKind.DOT, 1)
 
 
-def test_the_second_partition_leaves_the_dots_to_xla():
-    module = trace(dequantised, *DEQUANTISED)
-    assert not dot_fusion(module.graph, replace(MACHINE, fuses_dots=False)).changed
-    dots = [
-        [count(fusion, Op.DOT) for fusion in fusions(cut.graph)] for cut, _ in partitions(module, MACHINE)
-    ]
-    assert dots == [[1], [0, 0]]
-    assert len(partitions(trace(jnp.exp, array(100)), MACHINE)) == 1
+def test_dots_can_be_left_to_xla():
+    found, _ = fuse(dequantised, *DEQUANTISED, machine=replace(MACHINE, fuses_dots=False))
+    assert [count(fusion, Op.DOT) for fusion in found] == [0, 0]

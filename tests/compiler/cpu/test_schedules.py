@@ -1,0 +1,82 @@
+"""What the CPU back end makes of some common fusions."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from fusetune_compiler.cpu import llvm
+from fusetune_compiler.cpu.backend import CpuBackend
+from fusetune_compiler.cpu.host import Isa
+from fusetune_compiler.cpu.knobs import Schedule
+from tests.compiler.passes.helpers import array, fuse
+
+_X86 = (
+    "avx",
+    "avx2",
+    "fma",
+    "f16c",
+    "avx512f",
+    "avx512bw",
+    "avx512dq",
+    "avx512vl",
+    "avx512bf16",
+    "avx512vnni",
+)
+BACKEND = CpuBackend(Isa("x86_64-unknown-linux-gnu", frozenset(_X86)), threads=4)
+
+
+def first_guess(function, *arguments):
+    (fusion,), _ = fuse(function, *arguments, machine=BACKEND.machine)
+    space = BACKEND.space(fusion.regions[0])
+    return space, space.seeds()[0]
+
+
+def source(function, *arguments):
+    space, knobs = first_guess(function, *arguments)
+    return space.compile(knobs).source
+
+
+def causal(q, k, v):
+    return jax.nn.dot_product_attention(q, k, v, is_causal=True)
+
+
+def test_a_softmax_computes_each_exponential_once():
+    assert source(jax.nn.softmax, array(300, 3000)).count("exp(") == 1
+
+
+def test_attention_needs_memory_in_proportion_to_its_length():
+    def scratch(length):
+        space, knobs = first_guess(causal, *[array(1, length, 2, 64)] * 3)
+        return sum(each.bytes for each in space.compile(knobs).scratch)
+
+    assert 0 < scratch(16384) <= 8 * scratch(2048) < 2048 * 2048 * 4 * 8
+
+
+def test_causal_attention_keeps_to_a_window_and_computes_its_scores_once():
+    text = source(causal, *[array(1, 1000, 2, 64)] * 3)
+    assert " in 48 * [0, " in text
+    assert text.count(": dot over") == 2
+
+
+def test_masked_keys_with_an_infinite_weight_are_multiplied_one_by_one():
+    def program(q, k, v):
+        return jnp.where(jnp.tril(jnp.ones((400, 400), bool)), q @ k.T, -jnp.inf) @ v
+
+    assert source(program, *[array(400, 32)] * 3).count(": dot over") == 3
+
+
+def test_a_dot_with_few_rows_streams_its_weights_without_packing_them():
+    assert "local" not in source(
+        lambda x, w: x @ w.astype(x.dtype), array(3, 700), array(700, 900, dtype=np.int8)
+    )
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide", "instruction"),
+    [(jnp.bfloat16, np.float32, "vdpbf16ps"), (np.int8, np.int32, "vpdpwssd")],
+)
+def test_a_narrow_dot_takes_two_products_to_an_instruction(narrow, wide, instruction):
+    operands = array(100, 301, dtype=narrow), array(301, 200, dtype=narrow)
+    space, knobs = first_guess(lambda x, w: jnp.dot(x, w, preferred_element_type=wide), *operands)
+    assert instruction in llvm.assembly(space.module(Schedule(**knobs))[0], BACKEND.isa)
