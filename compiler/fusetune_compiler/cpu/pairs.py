@@ -65,8 +65,9 @@ def pair_dots(stores: Sequence[Store], grid: Grid, isa: Isa) -> tuple[Store, ...
         axis = dot.bound[-1]
         if grid.window(axis) or any(points(dot.axes - each.axes) < _LEAST_REUSE for each in narrow):
             return dot
-        # Each half would have a copy of its own of a reduction that runs inside this one.
-        if any(axis in each.axes for each in find(Reduction, narrow)):
+        # Attention's scores are also summed one by one, so in pairs they would be computed a second time.
+        inner = find(Reduction, narrow)
+        if any(axis in each.axes for each in find(Reduction, [each for each in inner if axis in each.bound])):
             return dot
         pairs = Variable(f"{axis}_pair", -(-axis.extent // 2))
 

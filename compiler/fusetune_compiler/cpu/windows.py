@@ -17,8 +17,10 @@ from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.program import Window
 from fusetune_compiler.tiles.reducers import monoid
 from fusetune_compiler.tiles.terms import (
+    Apply,
     Axis,
     Block,
+    Constant,
     Reduction,
     Result,
     Term,
@@ -130,10 +132,45 @@ def _over_gap(reduction: Reduction, key: Axis, gap: _Gap) -> Term:
     value = at(reduction.values[0], key, axis.expr, {gap.mask: _FALSE})
     rest = Reduction((axis,), (value,), reduction.reducer, reduction.precision, None)
     constant = [factor for factor in rest.factors if axis not in factor.axes]
-    if len(constant) != 1 or rest.dtype is not DType.F32:
+    if len(constant) != 1 or rest.dtype is not DType.F32 or not _is_bounded(constant[0]):
         return Result(rest, 0)
     # Every masked key has the same weight. What it multiplies is summed in f64, where that cannot overflow.
     (varying,) = (convert(factor, DType.F64) for factor in rest.factors if factor not in constant)
     total = Result(Reduction((axis,), (varying,), monoid(Op.ADD, DType.F64), None, None), 0)
     product = apply(Op.MULTIPLY, (convert(constant[0], DType.F64), total), DType.F64)
     return select(gap.exists, convert(product, DType.F32), scalar(0, DType.F32))
+
+
+def _is_bounded(weight: Term) -> bool:
+    """Whether a weight is never infinite. An infinite one does not distribute over a sum."""
+    match _leaves(weight, None)[0]:
+        case Constant() as number:
+            return abs(number.value) <= 1
+        case Apply(Op.EXP, (Apply(Op.SUBTRACT, (score, peak)),)):
+            return score in _reduced(peak, Op.MAXIMUM)
+        case Apply(Op.DIVIDE, (share, total)):
+            summands = [_leaves(each, None)[0] for each in _reduced(total, Op.ADD)]
+            positive = all(isinstance(each, Apply) and each.op is Op.EXP for each in summands)
+            return positive and _leaves(share, None)[0] in summands
+    return False
+
+
+def _reduced(term: Term, op: Op) -> list[Term]:
+    """All that `term` combines by `op`, whether in reductions or one by one."""
+    leaves = _leaves(term, op)
+    return [
+        each.reduction.values[0] if isinstance(each, Result) and each.reduction.reducer.op is op else each
+        for each in leaves
+    ]
+
+
+def _leaves(term: Term, op: Op | None) -> list[Term]:
+    """The operands of a tree of `op`, seen through conversions between floats."""
+    if (
+        isinstance(term, Apply)
+        and term.op in (op, Op.CONVERT)
+        and term.arguments[0].dtype.is_float
+        and term.dtype.is_float
+    ):
+        return [leaf for argument in term.arguments for leaf in _leaves(argument, op)]
+    return [term]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fusetune_compiler.backend import Machine
-from fusetune_compiler.ir.graph import Graph, Module
+from fusetune_compiler.ir.graph import Module
 from fusetune_compiler.passes.base import Pass
 from fusetune_compiler.passes.cse import cse
 from fusetune_compiler.passes.dot_fusion import dot_fusion
@@ -39,14 +39,3 @@ def optimise(module: Module, machine: Machine) -> tuple[Module, tuple[Decision, 
         graph = result.graph
         decisions += result.decisions
     return replace(module, graph=graph), tuple(decisions)
-
-
-def partitions(module: Module, machine: Machine) -> list[tuple[Module, tuple[Decision, ...]]]:
-    """The distinct ways to cut a module, the favourite first. The cost model cannot tell whether our dots
-    beat XLA's libraries, so the second way leaves the dots to them, and measurement decides."""
-    others = [replace(machine, fuses_dots=False)] if _has_dots(module.graph) else []
-    return [optimise(module, each) for each in (machine, *others)]
-
-
-def _has_dots(graph: Graph) -> bool:
-    return any(node.op.contracts or any(map(_has_dots, node.regions)) for node in graph.nodes)

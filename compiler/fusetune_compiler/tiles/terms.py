@@ -359,7 +359,7 @@ def _on_indices(op: Op, indices: list[Expr], dtype: DType, direction: Direction 
 
 
 def walk(roots: Iterable[Term], until: Callable[[Term], bool] = lambda _: False) -> list[Term]:
-    """Every term that `roots` need, each after its children, without looking inside those that `until` picks."""
+    """Every term that `roots` need, each after its children, but not inside those that `until` picks."""
     return postorder(roots, lambda term: () if until(term) else term.children)
 
 
