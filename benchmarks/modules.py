@@ -10,6 +10,7 @@ import resource
 import statistics
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
@@ -27,7 +28,7 @@ R = TypeVar("R")
 
 HEADER = (
     f"{'module':<24}{'stock ms':>10}{'tuned ms':>10}{'ratio':>8}{'claimed':>9}{'roofline':>10}"
-    f"{'tuning s':>10}{'peak MB':>9}  outcome"
+    f"{'memory':>8}{'tuning s':>10}{'tuner MB':>10}  outcome"
 )
 
 
@@ -39,6 +40,7 @@ class Row:
     ratio: float
     claimed_ratio: float
     roofline_share: float
+    memory_share: float
     tuning_seconds: float
     peak_bytes: int
     outcome: str
@@ -48,7 +50,8 @@ class Row:
         return (
             f"{self.module:<24}{self.stock_seconds * 1e3:>10.3f}{self.tuned_seconds * 1e3:>10.3f}"
             f"{self.ratio:>7.2f}×{self.claimed_ratio:>8.2f}×{self.roofline_share:>10.0%}"
-            f"{self.tuning_seconds:>10.1f}{self.peak_bytes / 2**20:>9.0f}  {self.outcome}  {self.reason:.150}"
+            f"{self.memory_share:>8.0%}{self.tuning_seconds:>10.1f}{self.peak_bytes / 2**20:>10.0f}"
+            f"  {self.outcome}  {self.reason:.150}"
         ).rstrip()
 
 
@@ -108,6 +111,7 @@ def benchmark(device: Device, module: Path, folder: Path, budget: float) -> Row 
         ratio=stock / tuned,
         claimed_ratio=config.speedup,
         roofline_share=roofline / tuned,
+        memory_share=config.tuned_peak_bytes / max(config.stock_peak_bytes, 1),
         tuning_seconds=config.tuning_seconds,
         peak_bytes=peak_bytes,
         outcome=config.outcome,
@@ -147,6 +151,11 @@ def main() -> None:
     mean = statistics.geometric_mean(row.ratio for row in rows) if rows else None
     if mean:
         print(f"{'geometric mean':<44}{mean:>7.2f}×")
+        print(f"median tuning time: {statistics.median(row.tuning_seconds for row in rows):.1f} s")
+    tally = Counter(
+        [row.outcome for row in rows] + [f"refused ({why.partition(':')[0]})" for why in refused.values()]
+    )
+    print(", ".join(f"{count} {outcome}" for outcome, count in tally.most_common()))
     if options.json:
         report = {"modules": list(map(asdict, rows)), "refused": refused, "geometric_mean": mean}
         options.json.write_text(json.dumps({"target": target.model_dump(mode="json"), **report}, indent=2))

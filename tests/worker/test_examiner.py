@@ -174,3 +174,15 @@ def test_a_whole_module_may_lose_other_nans_than_stock_only_through_xlas_simplif
 
     assert fault(by_another_route) == ""
     assert "should be NaN" in fault(lambda x: [jnp.nan_to_num(routed(first_column)(x)[0])])
+
+
+def test_a_rounding_that_the_graph_asks_for_is_right_even_where_stock_skips_it():
+    def centred(rounded):
+        return lambda x: [x - rounded(x[:, :1]).astype(x.dtype)]
+
+    def fault(rounded):
+        graph, stock = trace(centred(lambda x: x.astype("bfloat16")), ROWS).graph, centred(lambda x: x)
+        return Examiner(graph, jax.jit(stock), Inputs.of(graph)).examine(jax.jit(centred(rounded))).fault
+
+    assert fault(lambda x: lax.reduce_precision(x, 8, 7)) == ""
+    assert fault(lambda x: lax.reduce_precision(x, 8, 6))

@@ -27,6 +27,13 @@ class Peaks(Schema):
     """By the bytes moved, which decide the cache that they come from."""
     dot_flops_per_second: float
 
+    def __or__(self, other: "Peaks") -> "Peaks":
+        rates = other.bytes_per_second
+        return Peaks(
+            bytes_per_second={size: max(rate, rates[size]) for size, rate in self.bytes_per_second.items()},
+            dot_flops_per_second=max(self.dot_flops_per_second, other.dot_flops_per_second),
+        )
+
 
 class Site(Schema):
     """A fusion where it stands in the module."""

@@ -17,6 +17,8 @@ R = TypeVar("R")
 
 _START_SECONDS = 120.0
 _IDLE_MEMORY_BYTES = 2**30
+_GPU_PATIENCE = 4
+"""Time limits are this much longer on a GPU, where XLA tunes each dot as it compiles."""
 
 
 class Remote:
@@ -78,6 +80,7 @@ class Remote:
             self._done += 1
 
     def _call(self, method: Callable[..., R], arguments: tuple[Any, ...], seconds: float) -> R:
+        seconds *= _GPU_PATIENCE if self._device.target.platform is Platform.CUDA else 1
         return self._sandbox.call(method, arguments, Limits(seconds, self.memory_bytes, self._should_stop))
 
     def _spawn(self) -> Sandbox:

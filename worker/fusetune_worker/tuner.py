@@ -2,6 +2,7 @@
 
 from typing import Self
 
+from fusetune_schemas.config import FusionConfig
 from fusetune_schemas.options import TuneOptions
 from fusetune_worker.contract import Device, Job, Known, Tuned
 from fusetune_worker.devices import exclusive
@@ -20,6 +21,7 @@ class Tuner:
         self.device = device
         self._lab = Remote(device, lab_module)
         self._peaks: Peaks | None = None
+        self._trusts_peaks = False
 
     def __enter__(self) -> Self:
         return self
@@ -31,9 +33,19 @@ class Tuner:
         """Raises `Refusal` or `Cancelled`."""
         job.report(0.0, "waiting for the device")
         with exclusive(self.device, job.should_stop), self._lab.job(job.should_stop):
-            return tune(self._lab, self.device.target, module, options, job, self._calibrate)
+            result = tune(self._lab, self.device.target, module, options, job, self._calibrate)
+        # The device may have been busy while it was measured.
+        if isinstance(result, Tuned) and any(map(_beats_its_roofline, result.config.fusions)):
+            self._trusts_peaks = False
+        return result
 
     def _calibrate(self) -> None:
-        """Tell the lab what the device can do. It is measured once, for the first module that is searched."""
-        self._peaks = self._peaks or self._lab.within(_CALIBRATION_SECONDS, Lab.calibrate)()
+        """Tell the lab what the device can do."""
+        if not self._peaks or not self._trusts_peaks:
+            peaks = self._lab.within(_CALIBRATION_SECONDS, Lab.calibrate)()
+            self._peaks, self._trusts_peaks = peaks | (self._peaks or peaks), True
         self._lab.setting_up(_CALIBRATION_SECONDS, Lab.assume)(self._peaks)
+
+
+def _beats_its_roofline(fusion: FusionConfig) -> bool:
+    return not fusion.cached and 0 < (fusion.tuned_seconds or 0) < (fusion.roofline_seconds or 0)

@@ -16,8 +16,8 @@ from fusetune_worker.lab.timing import Runner, elapsed, steady_allocator
 from fusetune_worker.protocol import Peaks
 
 _BUFFER_BYTES = (2 << 20, 16 << 20, 32 << 20, 64 << 20)
-_MATRIX_ROWS = 768
-_REPEATS = 24
+_MATRIX_ROWS = 640
+_REPEATS = 32
 _HEADROOM = 1.1
 """No real kernel quite reaches the device's peak, and that includes those timed here."""
 _STEP = 4

@@ -19,7 +19,7 @@ from fusetune_schemas.config import Accuracy
 from fusetune_worker.protocol import Finding
 from fusetune_worker.verify.draws import GENTLE, HARD, Array, Draw, Inputs, nearby
 from fusetune_worker.verify.errors import NOISE, Comparison, Error, compare
-from fusetune_worker.verify.reference import NARROWER, WIDER, Widths, retype
+from fusetune_worker.verify.reference import NARROWER, WIDER, Widths, narrows, retype
 
 Program = Callable[..., Sequence[jax.Array]]
 
@@ -106,7 +106,12 @@ class Examiner:
                     found[index], excess=again.excess, stock=found[index].stock | errors[index]
                 )
         for index, comparison in enumerate(found):
-            if comparison.fault:
+            if comparison.fault and self._rounding:
+                # XLA sometimes skips a rounding that the graph asks for. To round is no fault.
+                written = self._rounding(*jax.device_put(values))[index]
+                again = self._compare(results[index], stock[index], written, written)
+                found[index] = replace(comparison, excess=again.excess)
+            if found[index].fault:
                 raise WrongResult(f"in output {index}, {comparison.fault}")
         return found
 
@@ -136,6 +141,10 @@ class Examiner:
         has_f64 = any(tensor.dtype is DType.F64 for node in self._graph.nodes for tensor in node.types)
         return _retyped(self._graph, NARROWER) if has_f64 else None
 
+    @cached_property
+    def _rounding(self) -> Program | None:
+        return _retyped(self._graph, WIDER, rounding=True) if any(map(narrows, self._graph.nodes)) else None
+
     def _doubt(self, evidence: Sequence[Evidence]) -> str:
         varying = {index: evidence[index] for index in self._varying_outputs}
         enough = Evidence.BLANK if self._whole and Evidence.TELLING in varying.values() else Evidence.TELLING
@@ -155,9 +164,9 @@ class Examiner:
         return [index for index, node in enumerate(self._graph.results) if node in reached and node.type.size]
 
 
-def _retyped(graph: Graph, widths: Widths) -> Program:
+def _retyped(graph: Graph, widths: Widths, *, rounding: bool = False) -> Program:
     """`graph` in other floats. It converts its arguments to them."""
-    changed = retype(graph, widths)
+    changed = retype(graph, widths, rounding=rounding)
     function = as_function(to_stablehlo(Module(changed)))
 
     def run(*arguments: jax.Array) -> Sequence[jax.Array]:

@@ -17,8 +17,11 @@ NARROWER: Widths = {DType.F64: DType.F32}
 _BOUND_TO_TYPE = (Op.BITCAST_CONVERT, Op.OPAQUE)
 
 
-def retype(graph: Graph, widths: Widths) -> Graph:
-    """`graph` with each element type in `widths` replaced, in its parameters and results too."""
+def retype(graph: Graph, widths: Widths, *, rounding: bool = False) -> Graph:
+    """`graph` with each element type in `widths` replaced, in its parameters and results too.
+
+    With `rounding`, its conversions still round to the types that they name.
+    """
 
     def resized(tensor: TensorType) -> TensorType:
         return replace(tensor, dtype=widths.get(tensor.dtype, tensor.dtype))
@@ -30,16 +33,20 @@ def retype(graph: Graph, widths: Widths) -> Graph:
             made = get(operands[0], node["index"])
         elif node.op is Op.CONSTANT:
             made = constant(literal(node), resized(node.type).dtype)
-        elif node.op in _BOUND_TO_TYPE:
+        elif node.op in _BOUND_TO_TYPE or (rounding and narrows(node)):
             made = node.with_operands(map(_convert, operands, (operand.type for operand in node.operands)))
         else:
             result = tuple(map(resized, node.types)) if isinstance(node.result, tuple) else resized(node.type)
-            regions = tuple(retype(region, widths) for region in node.regions)
+            regions = tuple(retype(region, widths, rounding=rounding) for region in node.regions)
             made = replace(node, operands=operands, result=result, regions=regions)
         if made.op is Op.CONVOLUTION and made.dtype is DType.F64 and _is_not_empty(made):
             made = as_products(made)
         new[node] = made if isinstance(made.result, tuple) else _convert(made, resized(made.type))
     return Graph(tuple(map(new.__getitem__, graph.parameters)), tuple(map(new.__getitem__, graph.results)))
+
+
+def narrows(node: Node) -> bool:
+    return node.op is Op.CONVERT and node.dtype.is_float and node.dtype.bytes < node.operands[0].dtype.bytes
 
 
 def _is_not_empty(node: Node) -> bool:
