@@ -51,6 +51,15 @@ def test_reductions_with_few_results_fill_the_device_in_two_launches(function, s
     assert first.config["grid_x"] >= H100.multiprocessors // 2
 
 
+def test_chained_products_are_one_launch_only_if_they_have_the_rows_for_it():
+    def launches(rows):
+        return kernel(
+            lambda x, a, b: jnp.tanh(x @ a) @ b, f"bf16[{rows},128] bf16[128,512] bf16[512,128]"
+        ).launches
+
+    assert (launches(512), launches(65536)) == (2, 1)
+
+
 def test_tensors_of_one_shape_share_their_code():
     made = kernel(adam, "f32[] " + "f32[512,512] " * 60)
     assert (made.launches, made.source.count("def routine")) == (1, 1)

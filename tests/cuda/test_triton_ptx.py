@@ -104,7 +104,7 @@ def test_too_much_shared_memory_is_pruned_by_the_gpu_s_own_limit():
 
 def test_spills_are_pruned():
     with pytest.raises(Unsupported, match="spills"):
-        calls(jax.nn.softmax, "f32[1024,16384]", tile=16384, warps=1)
+        calls(jax.nn.softmax, "f32[1024,8192]", tile=8192, warps=1)
 
 
 def source():

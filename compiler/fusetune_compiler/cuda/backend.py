@@ -105,7 +105,7 @@ class CudaSpace:
     def _render(self, schedule: Schedule) -> tuple[Program, tuple[Rendered, ...]]:
         contracted = max((points(each.dot.bound) for each in self._products), default=1 << 16)
         policy = Policy(
-            programs=self._gpu.multiprocessors,
+            programs=self._gpu.multiprocessors * schedule.spread,
             run=4,
             small=_SMALL,
             row=1 << 18,

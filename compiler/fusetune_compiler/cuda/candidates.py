@@ -12,6 +12,7 @@ from fusetune_compiler.tiles.terms import Load, Reduction, Store, find, points
 
 _ROW_IN_REGISTERS = 1 << 15
 """Elements: 32 for each of a program's 1024 threads."""
+_SPREAD = 16
 _SIDES = (16, 32, 64, 128, 256)
 _WARPS = (1, 2, 4, 8, 16, 32)
 
@@ -34,6 +35,7 @@ _PRODUCT_STEPS: Mapping[str, Sequence[int]] = {
     "splits": (1, 2, 4, 8, 16, 32, 64),
     "group": (1, 4, 8, 16),
     "skip": (0, 1),
+    "spread": (1, _SPREAD, 4 * _SPREAD),
     "streaming": (0, 1),
 }
 
@@ -90,6 +92,9 @@ def _plain_seeds(stores: Sequence[Store]) -> Iterator[Schedule]:
 def _chain_seeds(last: Product, gpu: Gpu) -> Iterator[Schedule]:
     """The tiles of FlashAttention: 64 rows for each group of four warps."""
     depth = 128 // last.dtype.bytes
+    rows = points(last.dot.axes) // min(side.axis.extent for side in last.sides)
+    if rows < gpu.multiprocessors * _SPREAD:  # One kernel would leave most of the device idle.
+        yield Schedule(rows=64, columns=64, depth=depth, stages=3, spread=_SPREAD)
     if not last.is_ieee:
         # Before Hopper, both operands of a product take registers.
         keys = depth if gpu.capability >= 90 else depth // 2

@@ -31,5 +31,7 @@ class Schedule:
     """Whether the operands change sides. Only the left one can be multiplied from registers."""
     splits: int = 1
     """The programs that share a contraction."""
+    spread: int = 1
+    """The rows for each multiprocessor, below which chained products take a launch each."""
     group: int = 8
     """Rows of tiles that are launched column by column."""
