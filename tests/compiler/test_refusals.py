@@ -30,6 +30,7 @@ DOUBLING = function("f0", NEGATE) + "".join(
     function("main" if n == 40 else f"f{n}", call("a", f"f{n - 1}"), call("r", f"f{n - 1}", "a"))
     for n in range(1, 41)
 )
+METADATA = 'metadata={op_name="f/neg" source_file="f.py" source_line=9}'
 ALL_REDUCE = "ROOT r = f32[4] all-reduce(x), to_apply=sum, replica_groups="
 FOREVER = """
 c {
@@ -49,10 +50,12 @@ CASES = {
         (hlo(header=", entry_computation_layout={(f32[8])->f32[4]}"), r"\(f32\[8\]\), but .* \(f32\[4\]\)"),
         (hlo("ROOT y = f32[4] parameter(2)"), r"without parameter\(1\)"),
         (hlo("t = (f32[4]) tuple(x)", "ROOT r = f32[4] get-tuple-element(t), index=1"), "Line 5: t has no"),
-        (hlo("ROOT r = f32[5] negate(x)"), "invalid"),
+        (hlo("ROOT r = f32[5] negate(x)"), "^Line 4: .* requires compatible types [a-z ]*$"),
+        (hlo(f"y = f32[5] negate(x), {METADATA}", "ROOT r = f32[5] abs(y)"), "^Line 4: "),
+        (jaxlib_private.hlo_text_to_proto(hlo(f"ROOT y = f32[5] negate(x), {METADATA}")), "^At f/neg: "),
         (hlo("ROOT r = () tuple()"), "returns nothing"),
         (jaxlib_private.hlo_text_to_proto(hlo())[:-9], "cut off"),
-        (function("main", "%r = stablehlo.negate %y : tensor<4xf32>"), "line 2"),
+        (function("main", "%r = stablehlo.negate %y : tensor<4xf32>"), "^Line 2: .*undeclared"),
         (function("a", NEGATE) + function("b", NEGATE), "none is @main"),
         (
             function("main", "%r = stablehlo.not %x : tensor<4xi2>", type="tensor<4xi2>"),
@@ -81,7 +84,7 @@ CASES = {
         (hlo("ROOT y = f32[<=8] parameter(1)"), "dynamic"),
     ],
     ErrorCode.FORBIDDEN_OPERATION: [
-        (custom("__gpu$xla.gpu.ptx"), "allow-list"),
+        (custom("__gpu$xla.gpu.ptx"), "^Line 4: .*allow-list"),
         (custom("xla_ffi_python_cpu_callback"), "Python callback"),
         (hlo("t = token[] after-all()", "o = token[] outfeed(x, t)", "ROOT r = f32[4] negate(x)"), "outfeed"),
         (

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from jax.extend.mlir import ir
+
 from fusetune_compiler.ingest import limits
+from fusetune_compiler.ingest.locations import located
 from fusetune_compiler.ir.build import splat
 from fusetune_compiler.ir.graph import Module, literal
 from fusetune_compiler.ir.ops import Op
@@ -32,10 +35,16 @@ def blaming(what: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise
+    except ir.MLIRError as error:
+        if not error.error_diagnostics:
+            raise Refusal(ErrorCode.INVALID_MODULE, f"{what}: {error.message}") from error
+        first = error.error_diagnostics[0]  # The others follow from it.
+        refusal = Refusal(ErrorCode.INVALID_MODULE, f"{what}: {first.message:.600}")
+        raise located(refusal, first.location) from error
     except Exception as error:
         lines = re.sub(r"^[A-Z_]+: (Syntax error .*\n)?", "", str(error)).strip().splitlines()
         detail = "\n".join(line[:300] for line in lines[:6])
-        detail = re.sub(r'(?:was parsing |"-":)(\d+):(\d+)', r"line \1, column \2", detail)
+        detail = re.sub(r"was parsing (\d+):(\d+)", r"line \1, column \2", detail)
         raise Refusal(ErrorCode.INVALID_MODULE, f"{what}: {detail}") from error
 
 

@@ -9,7 +9,8 @@ from jax.extend.mlir import hlo_to_stablehlo
 
 from fusetune_compiler import jaxlib_private
 from fusetune_compiler.ingest import guards
-from fusetune_compiler.ingest.hlo_text import check_hlo_text, respell
+from fusetune_compiler.ingest.hlo_text import check_hlo_text, line_defining, respell
+from fusetune_compiler.ingest.locations import Located
 from fusetune_compiler.ingest.mlir import read_mlir
 from fusetune_compiler.ir.graph import Module
 from fusetune_schemas.errors import ErrorCode, Refusal
@@ -30,7 +31,10 @@ def read_hlo_text(text: str) -> Module:
     check_hlo_text(text)
     with guards.blaming("The HLO text does not parse"):
         proto = jaxlib_private.hlo_text_to_proto(respell(text))
-    return _read_module_proto(proto)
+    try:
+        return _read_module_proto(proto)
+    except Located as refusal:
+        raise Located(refusal.cause, refusal.name, line_defining(refusal.name, text)) from refusal
 
 
 def read_hlo_proto(data: bytes) -> Module:

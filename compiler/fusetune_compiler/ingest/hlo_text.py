@@ -50,6 +50,16 @@ def check_hlo_text(text: str) -> None:
     _check_parameter_numbers(code)
 
 
+def line_defining(name: str, text: str) -> int | None:
+    """The line of the instruction with this name or `op_name`, if there is just one."""
+    found = [
+        match
+        for match in _DEFINITION.finditer(text)
+        if match["name"] == name or f'op_name="{name}"' in match["rest"]
+    ]
+    return line_of(found[0]) if len(found) == 1 else None
+
+
 def _check_parameter_numbers(code: str) -> None:
     """XLA's parser aborts on a gap. Without one, no number occurs more often than the one before."""
     counts = Counter(map(int, _PARAMETER.findall(code)))

@@ -30,7 +30,7 @@ def read_mlir(source: str | bytes) -> Module:
         code = code_of(source)
         check_brackets(code)
         guards.check_instructions(code.count(" = stablehlo."))
-    with guards.blaming("The StableHLO is invalid"):
+    with guards.blaming("The module is invalid"):
         module: Any = stablehlo.parse(source)
         if isinstance(source, str) and "dense_resource<" in source:
             module = stablehlo.parse(_without_resources(str(module)))

@@ -1,15 +1,13 @@
 """Walks MLIR functions into one graph: calls inlined, tuples flattened, regions closed."""
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from jax.extend.mlir import ir
-
 from fusetune_compiler.ingest import guards
+from fusetune_compiler.ingest.locations import located, name_of
 from fusetune_compiler.ingest.spellings import Instruction, translate, translate_composite
 from fusetune_compiler.ingest.types import leaves
 from fusetune_compiler.ir.build import splat
@@ -20,7 +18,6 @@ from fusetune_schemas.errors import ErrorCode, Refusal
 Leaves = tuple[Node, ...]
 """The arrays in one MLIR value: several, if it is a tuple."""
 
-_NAMED = re.compile(r'loc\("([^"]*)"(?!:)')  # With a colon, it is a path and a line.
 _CALLEE = {"func.call": "callee", "stablehlo.composite": "decomposition", "mhlo.composite": "decomposition"}
 
 
@@ -96,7 +93,7 @@ class Reader:
 
     def _close(self, block: Any, scope: _Scope) -> Graph:
         parameters = tuple(
-            parameter(leaf, _name(value.location))
+            parameter(leaf, name_of(value.location))
             for value in block.arguments
             for leaf in self._types([value])
         )
@@ -112,7 +109,7 @@ class Reader:
             try:
                 self._bind(scope, op.results, self._operation(op, scope))
             except Refusal as refusal:
-                raise _located(refusal, op.location) from None
+                raise located(refusal, op.location) from None
         self._depth -= 1
         return scope.flatten(terminator.operands)
 
@@ -126,7 +123,7 @@ class Reader:
         if op.name == "mhlo.fusion":
             return self._inline(_block(op), operands, _Scope())
 
-        types, name = self._types(op.results), _name(op.location)
+        types, name = self._types(op.results), name_of(op.location)
         if op.name in _CALLEE:
             instruction = Instruction(op.name, op.attributes, operands, types, name)
             known = translate_composite(instruction) if kind == "composite" else None
@@ -152,19 +149,3 @@ def _block(op: Any) -> Any:
     if len(blocks) != 1:
         raise Refusal(ErrorCode.INVALID_MODULE, f"A function has {len(blocks)} blocks, and not one.")
     return blocks[0]
-
-
-def _name(location: Any) -> str:
-    named = _NAMED.match(str(location))
-    return named[1] if named else ""
-
-
-def _located(refusal: Refusal, location: ir.Location) -> Refusal:
-    """`refusal`, saying where it arose, unless an instruction further in has said so."""
-    text = str(location)
-    if refusal.message.startswith(("Line ", "At ")):
-        return refusal
-    if text.startswith('loc("-":'):
-        return Refusal(refusal.code, f"Line {text.split(':')[1]}: {refusal.message}")
-    name = _name(location)
-    return Refusal(refusal.code, f"At {name:.120}: {refusal.message}") if name else refusal
