@@ -76,3 +76,9 @@ def test_trips_are_counted_where_constants_decide_them():
     assert [trip_count(node) for node in counted.nodes if node.regions] == [20]
     assert not may_not_end(counted)
     assert may_not_end(trace(lambda x: lax.while_loop(lambda y: y.sum() < 9, jnp.exp, x), MATRIX).graph)
+
+
+def test_an_offset_keeps_a_whole_modules_moments_positive_but_not_a_fusions():
+    graph = trace(lambda x, moment: x / jnp.sqrt(moment), *[jax.ShapeDtypeStruct((8,), "float32")] * 2).graph
+    signs = (np.sign(Inputs.of(graph, confined=whole).draw(Draw.LOW)).mean(1) for whole in (True, False))
+    assert [list(each) for each in signs] == [[-1, 1], [-1, -1]]

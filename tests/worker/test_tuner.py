@@ -12,7 +12,7 @@ from fusetune_compiler import archive, runtime
 from fusetune_schemas.config import FusionSearch, Outcome, Verdict
 from fusetune_schemas.errors import ErrorCode, Refusal
 from fusetune_schemas.options import InputRange, TuneOptions
-from fusetune_worker import climb, tuning
+from fusetune_worker import climb, search, tuning
 from fusetune_worker.contract import Cancelled, Known
 from fusetune_worker.devices import find_devices
 from fusetune_worker.tuner import Tuner
@@ -94,7 +94,8 @@ def test_layers_share_a_search_and_an_edit_repeats_only_its_own(tuner, first):
     assert not all(fusion.cached for fusion in config.fusions)
 
 
-def test_a_spent_budget_gives_a_usable_result_that_a_larger_one_continues(tuner):
+def test_a_spent_budget_gives_a_usable_result_that_a_larger_one_continues(tuner, monkeypatch):
+    monkeypatch.setattr(search, "WORTH_REFINING", 1e-6)  # However fast the first candidate is, go on.
     module, job = lower(attraction, points(400)), Job()
     hasty = tune(tuner, module, job, budget=0.01).config
     assert (hasty.outcome, hasty.complete) == (Outcome.TUNED, False)

@@ -179,7 +179,7 @@ class Climb:
 
     def _anchor(self) -> None:
         """Times are a chain of ratios, and one noisy link spoils all after it. So time the best against XLA
-        afresh, and rescale the others to agree. If that surprises, a third opinion decides."""
+        afresh, and rescale the others to agree. If that surprises, it is done twice."""
         best = self._best()
         if not best or self.fault or best == self._anchored:
             return
@@ -192,9 +192,9 @@ class Climb:
         except Failure as failure:
             self._replace(best, self._casualty(best.knobs, failure))
             return
-        ratios = [duel.ratio for duel in duels]
+        # A busy machine only ever makes a time longer.
         self.stock_seconds = min(duel.rival_seconds for duel in duels)
-        scale = min(max(chained, min(ratios)), max(ratios)) * self.stock_seconds / _seconds(best)
+        scale = min(duel.ratio * duel.rival_seconds for duel in duels) / _seconds(best)
         self._trials = [
             t.model_copy(update={"seconds": t.seconds and t.seconds * scale}) for t in self._trials
         ]

@@ -11,7 +11,7 @@ from fusetune_schemas.errors import ErrorCode
 from fusetune_schemas.options import TuneOptions
 from fusetune_schemas.target import Target
 from fusetune_worker.contract import Job, Known, Tuned
-from fusetune_worker.plans import culprit, fastest_plan, without
+from fusetune_worker.plans import culprit, fastest_plan, hoisted, without
 from fusetune_worker.protocol import Baseline, Cut, Finding, Lab, Plan, Race
 from fusetune_worker.remote import Remote, refusing
 from fusetune_worker.sandbox.process import Failure
@@ -98,7 +98,7 @@ class _Tuning:
     cached: set[str] = field(default_factory=set)
     launches: dict[str, int] = field(default_factory=dict)
     dropped: dict[str, str] = field(default_factory=dict)
-    """For a kernel that failed in the whole module, how."""
+    """For a kernel that cannot stand in the whole module, why."""
     faults: list[str] = field(default_factory=list)
     """What went wrong on our side."""
     complete: bool = True
@@ -134,7 +134,13 @@ class _Tuning:
         self.faults += [climb.fault for climb in search.climbs.values() if climb.fault]
 
         self.job.report(0.75, "choosing kernels")
-        plan = fastest_plan(cuts, self.searches, self._compare, lambda: search.seconds_left > 0)
+        self.dropped = dict.fromkeys(
+            hoisted(cuts, self.searches, self.baseline), "XLA runs it outside its loop"
+        )
+        usable = self.searches | {
+            fusion: FusionSearch(fingerprint=fusion, knobs=None) for fusion in self.dropped
+        }
+        plan = fastest_plan(cuts, usable, self._compare, lambda: search.seconds_left > 0)
         self.cut = cuts[plan.cut]
         return plan
 
@@ -142,7 +148,8 @@ class _Tuning:
         try:
             return self.lab.within(self.limit, Lab.compare)(plan, rival)
         except Failure:
-            return math.inf  # If the rival is to blame, the final check will find out.
+            # Stock is known to run. If the rival of any other plan is to blame, the final check finds out.
+            return math.inf if plan.kernels else 0.0
 
     def _verify(self, plan: Plan) -> _Verified | None:
         """The plan, less any kernels that make the whole module wrong. None if no kernel is left."""

@@ -1,7 +1,6 @@
 """A whole module on the bench: stock against rewritten."""
 
 import math
-import statistics
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -50,7 +49,7 @@ class Whole:
         idle = Runner(jax.jit(lambda flag: [~flag]), [jax.device_put(True)])
         (times,) = interleave([self.runner(self.stock)], self._clock, _STOCK_SECONDS)
         (idle_times,) = interleave([idle], fusion_clock, 0.0)
-        return Baseline(seconds=statistics.median(times), dispatch_seconds=min(idle_times))
+        return Baseline(seconds=min(times), dispatch_seconds=min(idle_times))
 
     def compare(self, function: Function, rival: Function) -> float:
         return duel(self.runner(function), self.runner(rival), self._clock, _DUEL_SECONDS)

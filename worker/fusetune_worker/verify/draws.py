@@ -55,7 +55,7 @@ class Inputs:
     domains: Sequence[Domain]
     ranges: Mapping[int, InputRange]
     confined: bool
-    """Whether hard draws keep to `ranges` too, as typical ones always do."""
+    """Whether hard draws keep to `ranges` too, as typical ones always do, and offsets to the domains."""
 
     @classmethod
     def of(cls, graph: Graph, ranges: Sequence[InputRange] = (), *, confined: bool = False) -> "Inputs":
@@ -78,6 +78,9 @@ class Inputs:
     def _tensor(self, index: int, draw: Draw, random: Generator) -> Array:
         tensor, domain = self.types[index], self.domains[index]
         stated = self.ranges.get(index) if self.confined or draw is Draw.TYPICAL else None
+        if self.confined and domain.positive and draw is Draw.LOW:
+            # Whether Adam's second moment were then negative, and its root NaN, would hang on rounding noise.
+            draw = Draw.HIGH
         if not tensor.size:
             values = np.empty(0)
         elif stated:
