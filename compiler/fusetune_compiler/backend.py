@@ -1,12 +1,15 @@
 """What a back end offers the search, and what it hands back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from fusetune_compiler.ir.graph import Graph
 from fusetune_compiler.ir.types import TensorType
 from fusetune_schemas.config import Knobs
+
+S = TypeVar("S")
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Machine:
     max_buffers: int
     """The most operands and results that one fusion may have."""
     fuses_dots: bool = True
+    """False to leave dots and convolutions to XLA's libraries."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,17 @@ class Kernel:
 
 class Unsupported(Exception):
     """This fusion, or this candidate for it, is beyond the back end. The message says why."""
+
+
+def distinct(schedules: Iterable[S], code: Callable[[S], Hashable], known: Iterable[S] = ()) -> list[S]:
+    """The schedules that are supported, and give code unlike each other's and that of the `known` ones."""
+    seen, found = set(map(code, known)), []
+    for schedule in schedules:
+        with suppress(Unsupported):
+            if (own := code(schedule)) not in seen:
+                seen.add(own)
+                found.append(schedule)
+    return found
 
 
 class Space(Protocol):

@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from unittest import mock
 
 from fusetune_compiler.backend import Unsupported
-from fusetune_compiler.cpu import backend, schedule
+from fusetune_compiler.cpu import candidates, schedule
 from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.printer import show
@@ -82,7 +82,7 @@ class _Leaper(Examiner):
         far = Schedule(**seed)
         for _ in range(self.chance.choice([0, 5, 20, 40])):
             # `neighbours` would lower every one of these, which takes far longer than the rest of a trial.
-            far = self.chance.choice(list(space._steps(far)))
+            far = self.chance.choice(list(space.steps(far)))
         try:
             return [(far, space.compile(asdict(far)))]
         except Unsupported:
@@ -116,9 +116,9 @@ def trial(recipe):
     with ExitStack() as stack:
         if chance.random() < 0.6:
             # Small tensors then get the programs, splits and threads that large ones do.
-            stack.enter_context(mock.patch.object(backend, "_ONE_THREAD", chance.choice([16, 1024])))
+            stack.enter_context(mock.patch.object(candidates, "ONE_THREAD", chance.choice([16, 1024])))
             stack.enter_context(mock.patch.object(schedule, "LEAST_WORK", 16))
-            stack.enter_context(mock.patch.object(backend, "_UNCACHED", 0))
+            stack.enter_context(mock.patch.object(candidates, "UNCACHED", 0))
         for graph in graphs:
             results = Reference(fusion=fusion)(graph, arrays)
             assert not (reason := fault([each.value for each in results], expected)), (

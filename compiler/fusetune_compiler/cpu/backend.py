@@ -1,38 +1,30 @@
 """The CPU back end: its search space, and the way from a point of it to a kernel."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 from functools import cache, partial
 
 from llvmlite import ir
 
-from fusetune_compiler.backend import Call, Kernel, Machine, Unsupported
-from fusetune_compiler.cpu import llvm
+from fusetune_compiler.backend import Call, Kernel, Machine, distinct
+from fusetune_compiler.cpu import candidates, llvm
 from fusetune_compiler.cpu.host import Isa
-from fusetune_compiler.cpu.knobs import Packing, Schedule
+from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.cpu.launcher import Launcher
-from fusetune_compiler.cpu.render import Hints, local_layout, render
+from fusetune_compiler.cpu.layout import local_layout
+from fusetune_compiler.cpu.render import Hints, render
 from fusetune_compiler.cpu.schedule import schedule_nest
-from fusetune_compiler.cpu.tiling import outermost_dots
 from fusetune_compiler.ir.graph import Graph
 from fusetune_compiler.ir.types import DType, TensorType
 from fusetune_compiler.tiles.aliasing import in_place
 from fusetune_compiler.tiles.formula import Formula, formula
 from fusetune_compiler.tiles.lower import lower
-from fusetune_compiler.tiles.nests import Policy, work
+from fusetune_compiler.tiles.nests import Policy
 from fusetune_compiler.tiles.printer import show
 from fusetune_compiler.tiles.program import Program
 from fusetune_compiler.tiles.recursion import deep_recursion
-from fusetune_compiler.tiles.terms import walk
 from fusetune_schemas.config import Knobs
-
-_ONE_THREAD = 1 << 19
-"""Element operations that one thread finishes before a second has woken up."""
-
-
-_UNCACHED = 8 << 20
-"""Results this large may bypass the cache. Smaller ones should be there for whoever reads them next."""
 
 
 @dataclass(frozen=True)
@@ -60,71 +52,24 @@ class CpuSpace:
         self._formula = formula
         self._isa = isa
         self._threads = threads
-        self._has_dot = bool(outermost_dots(formula.stores))
         self.program = cache(self._lower)
 
     def seeds(self) -> Sequence[Knobs]:
-        workers = self._threads if work(walk(self._formula.stores)) > _ONE_THREAD else 1
-        if self._has_dot:
-            first = Schedule(workers, grain=1, prefetch=0)
-            others = [
-                replace(first, vectors=3, swap=1),
-                replace(first, lane=1),
-                replace(first, skip=0, pairs=0),
-            ]
-        else:
-            first = Schedule(workers, grain=8)
-            others = [replace(first, lane=1)]
-        return self._distinct([first, *others], ())
+        return list(map(asdict, distinct(candidates.seeds(self._formula, self._threads), self._source)))
 
     def neighbours(self, knobs: Knobs) -> Sequence[Knobs]:
         here = Schedule(**knobs)
-        return self._distinct(self._steps(here), [here])
+        return list(map(asdict, distinct(self.steps(here), self._source, [here])))
 
-    def _steps(self, here: Schedule) -> Iterator[Schedule]:
-        options: dict[str, Sequence[int]] = {
-            "workers": sorted({1, *(max(1, self._threads >> shift) for shift in range(4))}),
-            "lane": (0, 1),
-            "prefetch": (0, 1),
-            "skip": (0, 64, 128),
-            "pairs": (0, 1),
-            "keep": (3, 12, 1 << 9),
-            "rows": (1, 2, 4),
-            "vectors": (2, 3, 4, 8) if self._has_dot else (1, 2, 4, 8),
-            "grain": (1, 2, 8, 32),
-            "swap": (0, 1),
-            "streaming": (0, 1)
-            if sum(each.type.bytes for each in self._formula.outputs) >= _UNCACHED
-            else (),
-            "packing": tuple(Packing),
-            "cache": (128, 256, 512, 2048),
-            "column": (16, 64, 256),
-            "depth": (64, 256, 1024, 4096),
-        }
-        for name, values in options.items():
-            current = getattr(here, name)
-            lower_values, higher = [v for v in values if v < current], [v for v in values if v > current]
-            yield from (replace(here, **{name: int(value)}) for value in (*lower_values[-1:], *higher[:1]))
-
-    def _distinct(self, schedules: Iterable[Schedule], known: Iterable[Schedule]) -> list[Knobs]:
-        """Those that can be lowered, and give code unlike each other's and that of `known`."""
-        seen = {self._source(schedule) for schedule in known}
-        distinct = []
-        for schedule in schedules:
-            try:
-                source = self._source(schedule)
-            except Unsupported:
-                continue
-            if source not in seen:
-                seen.add(source)
-                distinct.append({name: int(value) for name, value in asdict(schedule).items()})
-        return distinct
+    def steps(self, here: Schedule) -> Iterator[Schedule]:
+        """The neighbours, before those that change nothing are weeded out."""
+        return candidates.steps(here, self._formula, self._threads)
 
     def _lower(self, schedule: Schedule) -> Program:
         policy = Policy(
             programs=2 * schedule.workers - 1,
             run=64,
-            small=_ONE_THREAD // 4,
+            small=candidates.ONE_THREAD // 4,
             row=1 << 15,
             column=schedule.column,
             depth=schedule.depth,

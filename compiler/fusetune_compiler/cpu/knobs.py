@@ -28,7 +28,7 @@ class Schedule:
     """Whether the two innermost parallel loops change places."""
     keep: int = 12
     """The least cost of a value that is kept for a later loop, rather than computed again."""
-    packing: int = Packing.VECTORS
+    packing: int = Packing.VECTORS.value
     cache: int = 512
     """Kibibytes that one local buffer should fit in."""
     column: int = 256
@@ -41,3 +41,4 @@ class Schedule:
     """Whether dots of 16-bit values use the instructions that take two products at once."""
     prefetch: int = 1
     streaming: int = 0
+    """Whether results are written past the caches."""

@@ -1,6 +1,5 @@
 """Renders a routine of a tile program as an LLVM function."""
 
-import itertools
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from fusetune_compiler.cpu.chunks import chunkings
 from fusetune_compiler.cpu.frames import Context, Frame, Place, Span
 from fusetune_compiler.cpu.host import CACHE_LINE, Isa
 from fusetune_compiler.cpu.indices import Indices
+from fusetune_compiler.cpu.layout import local_layout
 from fusetune_compiler.cpu.math import Arithmetic
 from fusetune_compiler.cpu.math.primitives import I64, intrinsic
 from fusetune_compiler.cpu.pairs import is_paired, multiply_add
@@ -32,7 +32,7 @@ from fusetune_compiler.tiles.program import (
     Statement,
     Sweep,
 )
-from fusetune_compiler.tiles.terms import Axis, Buffer, Load, Memory, Reduction, Result, Store
+from fusetune_compiler.tiles.terms import Axis, Load, Memory, Reduction, Result, Store
 
 _CHAINS = 4
 """Independent accumulators that hide the latency of an addition."""
@@ -46,13 +46,6 @@ class Hints:
 
     prefetch: bool = False
     streaming: bool = False
-
-
-def local_layout(routine: Routine) -> tuple[dict[Buffer, int], int]:
-    """Where each local buffer starts, and the bytes that all of them take."""
-    sizes = (-(-buffer.type.bytes // CACHE_LINE) * CACHE_LINE for buffer in routine.locals)
-    *starts, total = itertools.accumulate(sizes, initial=0)
-    return dict(zip(routine.locals, starts, strict=True)), total
 
 
 def render(module: ir.Module, name: str, routine: Routine, isa: Isa, hints: Hints) -> ir.Function:

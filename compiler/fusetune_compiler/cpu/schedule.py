@@ -1,11 +1,11 @@
 """Schedules a nest for the CPU: cache blocks for the programs, and the sweeps that each one makes."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.cpu import tiling as tilings
+from fusetune_compiler.cpu.blocks import Blocking
 from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.keeping import keep
 from fusetune_compiler.cpu.knobs import Schedule
@@ -15,70 +15,50 @@ from fusetune_compiler.cpu.windows import narrow_to_masks
 from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.program import Grid, Routine, Sweep, Tiling
-from fusetune_compiler.tiles.terms import Access, Axis, Block, Load, Store, Term, points, rewrite
+from fusetune_compiler.tiles.terms import Load, Store, Term, rewrite
 
 LEAST_WORK = 1 << 15
 """Per program, in element operations: below this, claiming a program costs more than it balances."""
-_SHORT_RUN = 1024
-"""Bytes of a contiguous run at which memory is half as fast as on a long one."""
-_SMALL_LOCAL = 32 << 10
-_LARGEST_LOCAL = 64 << 20
+_SMALL_LOCAL, _LARGEST_LOCAL = 32 << 10, 64 << 20
+_KIBIBYTE = 1100
+"""With room for the padding of a buffer that would just fit."""
 
 
 def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Routine:
     nest, windows = narrow_to_masks(nest, schedule.skip) if schedule.skip else (nest, ())
-    fixed = (nest.split,) if nest.split else ()
+    fixed = Grid((nest.split,) if nest.split else (), windows)
     if schedule.pairs:
-        nest = replace(nest, stores=pair_dots(nest.stores, Grid(fixed, windows), isa))
-    tiling = tilings.choose(nest.stores, Grid(fixed, windows), isa, schedule, schedule.lane)
-    sizes = {axis: axis.extent for axis in tiling.tile if axis in nest.rows and not Grid(fixed).block(axis)}
+        nest = replace(nest, stores=pair_dots(nest.stores, fixed, isa))
+    tiling = tilings.choose(nest.stores, fixed, isa, schedule, schedule.lane)
 
-    def grid() -> Grid:
-        blocks = [*fixed, *(Block(axis, size) for axis, size in sizes.items() if size < axis.extent)]
-        return Grid(tuple(sorted(blocks, key=lambda block: list(tiling.tile).index(block.axis))), windows)
-
-    def halved(axis: Axis) -> dict[Axis, int]:
-        return sizes | {axis: math.ceil(sizes[axis] / 2 / tiling.tile[axis]) * tiling.tile[axis]}
-
-    def finer(axes: Sequence[Axis]) -> dict[Axis, int] | None:
-        options = [halved(axis) for axis in axes if axis in sizes and sizes[axis] > tiling.tile[axis]]
-        return min(options, key=lambda option: _traffic(nest, option), default=None)
-
+    blocking = Blocking.coarsest(nest, tiling, fixed)
     wanted = min(schedule.workers * schedule.grain * share, nest.work / LEAST_WORK)
-    while grid().programs < wanted and (option := finer(list(sizes))):
-        sizes = option
+    while blocking.grid.programs < wanted and (finer := blocking.finer(nest.rows)):
+        blocking = finer
     while True:
-        routine = Routine(grid(), tuple(_Sweeps(grid(), isa, schedule).plan(nest.stores, tiling)))
-        stores = (
-            each for each in routine.accesses if isinstance(each, Store) and each.buffer in routine.locals
+        routine = Routine(
+            blocking.grid, tuple(_Sweeps(blocking.grid, isa, schedule).plan(nest.stores, tiling))
         )
-        largest = max(stores, key=lambda store: store.buffer.type.bytes, default=None)
-        if (
-            not largest
-            or largest.buffer.type.bytes <= _SMALL_LOCAL
-            or not (option := finer([axis for axis in sizes if axis in largest.axes]))
-        ):
+        if (finer := _shrink_locals(routine, blocking, schedule)) is None:
             break
-        fits = largest.buffer.type.bytes <= schedule.cache * 1100
-        if fits and _traffic(nest, option) > _traffic(nest, sizes):
-            break
-        sizes = option
+        blocking = finer
     if any(buffer.type.bytes > _LARGEST_LOCAL for buffer in routine.locals):
         raise Unsupported("a program would need too much local memory")
     return routine
 
 
-def _traffic(nest: Nest, sizes: Mapping[Axis, int]) -> float:
-    """Bytes moved: a block that does not divide an access repeats it, and one that cuts its runs slows it."""
-    total = 0.0
-    for access in (term for term in nest.terms if isinstance(term, Access)):
-        repeats = math.prod(
-            -(-axis.extent // size) for axis, size in sizes.items() if axis not in access.axes
-        )
-        minor = access.contiguous
-        run = (sizes.get(minor, minor.extent) if minor else 1) * access.dtype.bytes
-        total += points(access.axes) * access.dtype.bytes * repeats * (1 + _SHORT_RUN / max(run, 64))
-    return total
+def _shrink_locals(routine: Routine, blocking: Blocking, schedule: Schedule) -> Blocking | None:
+    """Smaller blocks, if the largest local buffer overflows the cache or can shrink at no cost."""
+    stores = (each for each in routine.accesses if isinstance(each, Store) and each.buffer in routine.locals)
+    largest = max(stores, key=lambda store: store.buffer.type.bytes, default=None)
+    if (
+        not largest
+        or largest.buffer.type.bytes <= _SMALL_LOCAL
+        or not (finer := blocking.finer(largest.axes))
+    ):
+        return None
+    overflows = largest.buffer.type.bytes > schedule.cache * _KIBIBYTE
+    return finer if overflows or finer.traffic <= blocking.traffic else None
 
 
 class _Sweeps:

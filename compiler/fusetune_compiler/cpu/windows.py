@@ -145,7 +145,7 @@ def _is_bounded(weight: Term) -> bool:
     """Whether a weight is never infinite. An infinite one does not distribute over a sum."""
     match _leaves(weight, None)[0]:
         case Constant() as number:
-            return abs(number.value) <= 1
+            return bool(abs(number.value) <= 1)
         case Apply(Op.EXP, (Apply(Op.SUBTRACT, (score, peak)),)):
             return score in _reduced(peak, Op.MAXIMUM)
         case Apply(Op.DIVIDE, (share, total)):

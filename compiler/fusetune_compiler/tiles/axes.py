@@ -78,9 +78,9 @@ def _share(stores: Stores) -> Stores:
             for axis in together:
                 apart[axis] |= together
     for term in sorted(terms, key=lambda term: -term.buffer.type.size if isinstance(term, Access) else 0):
-        for axis, factor in term.expr.terms:
-            if isinstance(axis, Variable):
-                alike[term.buffer if isinstance(term, Access) else None, factor, axis.extent][axis] = None
+        for atom, factor in term.expr.terms:
+            if isinstance(atom, Variable):
+                alike[term.buffer if isinstance(term, Access) else None, factor, atom.extent][atom] = None
 
     members = {axis: [axis] for axis in apart}
     for group in alike.values():
