@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fusetune.jitting.wrapper import jit as jit
     from fusetune.local import Local as Local
     from fusetune.results import TuneResult as TuneResult
+    from fusetune_compiler.archive import LoadError as LoadError
     from fusetune_compiler.runtime import load as load
     from fusetune_schemas.errors import Refusal as Refusal
     from fusetune_schemas.options import InputRange as InputRange
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Client": "fusetune.client",
     "InputRange": "fusetune_schemas.options",
+    "LoadError": "fusetune_compiler.archive",
     "Local": "fusetune.local",
     "Refusal": "fusetune_schemas.errors",
     "Rejection": "fusetune_schemas.problems",

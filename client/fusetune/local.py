@@ -89,7 +89,10 @@ class Local:
         device = pick_device(self.devices, target)
         shelf = Shelf(device.target.id, options.ranges)
         with self.database.write() as connection:
-            if config_id := cache.find_by_bytes(connection, shelf, options, upload.sha256):
+            config_id = cache.find_by_bytes(
+                connection, shelf, options, upload.sha256, cached_only=cached_only
+            )
+            if config_id:
                 cache.record_hits(connection, {config_id: 1})
         if config_id:
             return self._result(config_id, cached=True)
@@ -104,6 +107,8 @@ class Local:
         return self._result(*answer)
 
     def fetch(self, config_id: str) -> TuneResult:
+        with self.database.write() as connection:
+            cache.record_hits(connection, {config_id: 0})  # No hit, but a use, which holds off retention.
         return self._result(config_id, cached=True)
 
     def _result(self, config_id: str, cached: bool) -> TuneResult:

@@ -95,7 +95,14 @@ class Program:
     def _checked(self, arguments: Sequence[Any]) -> Sequence[Any]:
         """Kernels trust their buffers' sizes, and XLA would check no more than the number of bytes."""
         if len(arguments) != len(self.parameters):
-            raise TypeError(f"The module takes {len(self.parameters)} arrays, but got {len(arguments)}.")
+            hint = (
+                "Pass *jax.tree.leaves(arguments)."
+                if len(arguments) < len(self.parameters)
+                else "jax.jit leaves unused arguments out of a module, unless it has keep_unused=True."
+            )
+            raise TypeError(
+                f"The module takes {len(self.parameters)} arrays, but got {len(arguments)}. {hint}"
+            )
         arrays = []
         for number, (argument, wanted) in enumerate(zip(arguments, self.parameters, strict=True)):
             if not isinstance(argument, jax.Array):

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 from fusetune_schemas.api import Status
 from fusetune_schemas.base import Schema
 from fusetune_schemas.config import Outcome
+from fusetune_schemas.options import Budget
 
 LABEL_LENGTH = 200
 MAX_PRIORITY = 100
@@ -35,12 +36,12 @@ class CancelQuery(Query):
 class SubmitQuery(WaitQuery):
     target: Label | None = None
     """A target's id, or a platform. It may be left out while one target is known."""
-    budget: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    budget: Budget | None = None
     """Seconds to spend on the search, 60 by default."""
     force: bool = False
     """Tune afresh, whatever is cached."""
     cached_only: bool = False
-    """Answer 404 rather than tune."""
+    """Answer 404 rather than tune. A config then answers whatever its budget was."""
     range: list[RangeText] = []  # noqa: RUF012
     """PARAMETER:LOW:HIGH bounds the elements of one input. Repeat it for others."""
     priority: Annotated[int, Field(ge=-MAX_PRIORITY, le=MAX_PRIORITY)] = 0

@@ -1,6 +1,5 @@
 """Input ranges as text: PARAMETER:LOW:HIGH."""
 
-import math
 from collections.abc import Iterable
 
 from fusetune_schemas.options import InputRange
@@ -24,12 +23,9 @@ def format_range(bounds: InputRange) -> str:
 def _parse(text: str) -> InputRange:
     try:
         parameter, low, high = text.split(":")
-        parsed = InputRange(parameter=int(parameter), low=float(low), high=float(high))
-        if parsed.parameter >= 0 and -math.inf < parsed.low <= parsed.high < math.inf:
-            return parsed
+        return InputRange(parameter=int(parameter), low=float(low), high=float(high))
     except ValueError:
-        pass
-    raise Rejection(
-        ProblemCode.INVALID_REQUEST,
-        f"The range {text!r} is not PARAMETER:LOW:HIGH with finite LOW ≤ HIGH, as in 1:0:999.",
-    )
+        raise Rejection(
+            ProblemCode.INVALID_REQUEST,
+            f"The range {text!r} is not PARAMETER:LOW:HIGH with finite LOW ≤ HIGH, as in 1:0:999.",
+        ) from None

@@ -48,8 +48,11 @@ _BY_BYTES = _ANSWERS.where(
 )
 
 
-def find_by_bytes(connection: sa.Connection, shelf: Shelf, options: TuneOptions, sha256: str) -> str | None:
-    return _find(connection, _BY_BYTES, shelf, options, sha256)
+def find_by_bytes(
+    connection: sa.Connection, shelf: Shelf, options: TuneOptions, sha256: str, *, cached_only: bool = False
+) -> str | None:
+    """A search that was cut short answers no larger budget, unless the caller will not tune in any case."""
+    return _find(connection, _BY_BYTES, shelf, options, sha256, any_budget=cached_only)
 
 
 def find_by_fingerprint(
@@ -59,11 +62,17 @@ def find_by_fingerprint(
 
 
 def _find(
-    connection: sa.Connection, query: sa.Select[str], shelf: Shelf, options: TuneOptions, key: str
+    connection: sa.Connection,
+    query: sa.Select[str],
+    shelf: Shelf,
+    options: TuneOptions,
+    key: str,
+    any_budget: bool = False,
 ) -> str | None:
     if options.force:
         return None
-    return connection.scalar(query, {"shelf": shelf.key, "budget": options.budget, "key": key})
+    budget = 0.0 if any_budget else options.budget
+    return connection.scalar(query, {"shelf": shelf.key, "budget": budget, "key": key})
 
 
 def not_cached(shelf: Shelf) -> Rejection:

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from fusetune import Client
+from fusetune import Client, Local
+from fusetune_store.tables import configs
 from tests.fleet.fakes import module
 
 LOCK = Path("fusetune.lock")
@@ -47,9 +48,20 @@ def test_a_dump_folder_gives_each_module_once_with_its_constants(fusetune):
     assert written("out") == ["jit_f.tuned", "module_0002.jit_g.tuned", "module_0003.jit_g.tuned"]
 
 
+def test_a_final_slash_names_a_folder_even_for_one_module(fusetune):
+    fusetune("tune", "m.hlo", "-o", "new/")
+    assert written("new") == ["m.tuned"]
+
+
+def test_files_that_differ_only_in_their_suffix_keep_it(fusetune):
+    write({"m.mlir": module("other"), "n.mlir": module()})
+    fusetune("tune", ".", "-o", "out")
+    assert written("out") == ["m.hlo.tuned", "m.mlir.tuned", "n.tuned"]
+
+
 def test_paths_that_make_no_sense_are_refused_before_any_tuning(fusetune):
-    write({"other/m.mlir": module(), "late/module_0001.f.cpu_after_optimizations.txt": b"", "none/x.py": b""})
-    assert "both be written to m.tuned" in fusetune("tune", "m.hlo", "other", status=2)
+    write({"other/m.hlo": module(), "late/module_0001.f.cpu_after_optimizations.txt": b"", "none/x.py": b""})
+    assert "both be written to m.hlo.tuned" in fusetune("tune", "m.hlo", "other", status=2)
     assert "before_optimizations" in fusetune("tune", "late", status=2)
     assert ".mlir" in fusetune("tune", "none", status=2)
     assert "names a folder" in fusetune("tune", "other", "-o", "m.hlo", status=2)
@@ -59,7 +71,8 @@ def test_paths_that_make_no_sense_are_refused_before_any_tuning(fusetune):
 
 def test_cached_only_never_tunes(tune):
     assert "is cached" in tune("m.hlo", "--cached-only", status=4)
-    tune("m.hlo")
+    write({"m.hlo": module(needs_budget=20)})
+    assert "cut the search short" in tune("m.hlo", "--budget=1")
     tune("m.hlo", "--cached-only", "-o", "again.tuned")
     assert Path("again.tuned").read_bytes() == Path("m.tuned").read_bytes()
 
@@ -73,6 +86,14 @@ def test_a_locked_build_gives_the_same_bytes_even_after_a_retuning(tune):
     assert Path("locked.tuned").read_bytes() == Path("m.tuned").read_bytes()
     assert Path("retuned.tuned").read_bytes() != Path("m.tuned").read_bytes()
     assert (LOCK.stat().st_ino, LOCK.read_bytes()) == lock
+
+
+def test_a_locked_build_counts_as_a_use(fusetune):
+    fusetune("tune", "m.hlo", "--lock", str(LOCK))
+    with Local() as local, local.database.write() as connection:
+        connection.execute(configs.update().values(used_at=0))
+    fusetune("tune", "m.hlo", "--locked")
+    assert "dropped: 0" in fusetune("cache", "prune", "--days=1")
 
 
 def test_a_locked_build_says_what_the_lock_file_lacks(fusetune):

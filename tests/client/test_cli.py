@@ -2,6 +2,7 @@ import gzip
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import ml_dtypes
@@ -55,6 +56,10 @@ def test_sample_inputs_that_do_not_say_their_range_are_refused(fusetune):
     np.savez("narrow.npz", np.ones(1, ml_dtypes.bfloat16))
     for name, cause in {"named.npz": "arr_N", "narrow.npz": "bfloat16", "m.hlo": "not an .npz"}.items():
         assert cause in fusetune("tune", "m.hlo", "--inputs", name, status=2)
+
+
+def test_the_version_is_the_distributions(fusetune):
+    assert fusetune("--version") == f"fusetune {version('fusetune')}\n"
 
 
 def test_a_bad_setting_is_named(fusetune, monkeypatch):

@@ -115,3 +115,9 @@ def test_the_address_and_token_come_from_the_environment(site, monkeypatch):
     monkeypatch.setenv("FUSETUNE_TOKEN", site.add_token("ci", "submit")["Authorization"].split()[1] + "\n")
     with Client() as client:
         assert client.submit(module()).submitter == "ci"
+
+
+@pytest.mark.parametrize("bounds", [(-1, 0, 1), (0, 2, 1), (0, 0, float("inf")), (0, float("nan"), 1)])
+def test_a_range_that_makes_no_sense_cannot_be_stated(bounds):
+    with pytest.raises(ValueError, match="InputRange"):
+        InputRange(**dict(zip(("parameter", "low", "high"), bounds, strict=True)))

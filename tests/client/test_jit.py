@@ -252,6 +252,13 @@ def test_a_larger_budget_continues_a_search_that_was_cut_short(tuner):
         assert len(tuner.modules) == tunings
 
 
+def test_a_search_that_was_cut_short_serves_while_the_keeper_continues_it(tuner):
+    tuner.script = {"needs_budget": 5}
+    assert is_tuned(jit(double, budget=1))
+    assert is_tuned(fusetune.jit(double, budget=5))
+    assert (len(tuner.modules), len(tuner.keepers)) == (1, 1)
+
+
 def test_a_refused_module_warns_and_runs_stock(tuner):
     def refuse(*_):
         raise fusetune.Refusal("too_large", "It is huge.")

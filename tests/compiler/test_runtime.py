@@ -56,6 +56,7 @@ def test_it_runs_eagerly_and_under_transformations(text):
     ("arguments", "words"),
     [
         ((X,), "takes 2 arrays, but got 1"),
+        ((X, X, X), "but got 3.*keep_unused"),
         ((X, X.reshape(2, 2)), r"Argument 1 is float32\[2,2\], but the module was tuned for float32\[4\]"),
         ((X.astype(np.int32), X), "Argument 0 is int32"),
         (({"x": X}, X), "flat arrays"),

@@ -33,6 +33,7 @@ def tune_until_cached(client, module):
 def test_a_module_is_tuned_once_and_remembered(tmp_path):
     with Cluster(tmp_path) as cluster:
         service, client = cluster.start_service(workers=1), cluster.client
+        assert [target.workers for target in client.targets()] == [1]
         with pytest.raises(Refusal) as raised:
             client.tune(softmax(ROWS).replace(b"divide", b"share"))
         assert raised.value.code == "invalid_module"

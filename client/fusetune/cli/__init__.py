@@ -3,6 +3,8 @@
 A command imports what it needs inside its function, so that `--help` and the light commands stay quick.
 """
 
+from typing import Annotated
+
 import typer
 
 from fusetune.cli import bench, cache, doctor, explain, export, migrate, serve, token, tune, worker
@@ -26,6 +28,23 @@ app.command()(worker.worker)
 app.command()(migrate.migrate)
 app.add_typer(token.app)
 app.add_typer(cache.app)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"fusetune {version('fusetune')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -4,7 +4,8 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle, islice
 from multiprocessing.process import BaseProcess
@@ -20,7 +21,7 @@ from fusetune_store.database import Database
 from fusetune_worker.contract import Device
 
 _CHECK_SECONDS = 2
-_STOP_SECONDS = 15
+_START_SECONDS = _STOP_SECONDS = 15
 
 log = structlog.get_logger()
 
@@ -30,9 +31,6 @@ def crew(database: Database, size: int | None) -> Iterator[None]:
     """Run `size` workers, or one for each device, and replace any that exit."""
     devices = [] if size == 0 else probe_devices()
     devices = list(islice(cycle(devices), size or len(devices)))
-    with database.write() as connection:  # The very first request then finds its target.
-        for device in devices:
-            fleet.register_target(connection, device.target)
     processes = [_start(device) for device in devices]
     stop = threading.Event()
 
@@ -46,6 +44,7 @@ def crew(database: Database, size: int | None) -> Iterator[None]:
     supervisor = threading.Thread(target=supervise, name="supervisor", daemon=True)
     supervisor.start()
     try:
+        _await_heartbeats(database, processes)
         yield
     finally:
         stop.set()
@@ -55,6 +54,17 @@ def crew(database: Database, size: int | None) -> Iterator[None]:
         for process in processes:
             process.join(_STOP_SECONDS)
             process.kill()
+
+
+def _await_heartbeats(database: Database, processes: Sequence[BaseProcess]) -> None:
+    """So that the very first request finds its target, and a worker that serves it."""
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        with database.connect() as connection:
+            beating = {worker.pid for worker in fleet.list_workers(connection) if worker.alive}
+        if all(process.pid in beating or not process.is_alive() for process in processes):
+            return
+        time.sleep(0.05)
 
 
 def _start(device: Device) -> BaseProcess:

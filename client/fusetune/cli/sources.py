@@ -11,15 +11,16 @@ _SUFFIXES = (".hlo", ".mlir", ".mlirbc", ".pb", ".jaxexport")
 _DUMPED = re.compile(r"(?P<number>module_\d+)\.(?P<name>.+?)\.before_optimizations\.(?P<form>hlo\.pb|txt)")
 
 
-def plan(paths: Sequence[Path], output: Path | None, *, is_single: bool) -> dict[Path, Path]:
-    """Each module with its `.tuned` file."""
+def plan(paths: Sequence[Path], where: str | None, *, is_single: bool) -> dict[Path, Path]:
+    """Each module with its `.tuned` file. `where` is that file, or a folder."""
+    output = Path(where or "")
     modules = list(dict.fromkeys(file for path in paths for file in _modules(path)))
-    if is_single and output and not output.is_dir():
+    if is_single and where and not where.endswith("/") and not output.is_dir():
         outputs = {modules[0]: output}
-    elif output and output.exists() and not output.is_dir():
-        raise Failure(Exit.USAGE, f"For several modules, -o names a folder, and {output} is a file.")
+    elif output.exists() and not output.is_dir():
+        raise Failure(Exit.USAGE, f"Here -o names a folder, and {output} is a file.")
     else:
-        outputs = {module: (output or Path()) / f"{name}.tuned" for module, name in _names(modules).items()}
+        outputs = {module: output / f"{name}.tuned" for module, name in _names(modules).items()}
     writers: dict[Path, Path] = {}
     for module, tuned in outputs.items():
         if tuned.exists() and any(map(tuned.samefile, modules)):
@@ -56,16 +57,16 @@ def _dumped(files: Sequence[Path]) -> list[Path]:
 
 
 def _names(modules: Sequence[Path]) -> dict[Path, str]:
-    """A dump's number changes with whatever else the program compiles, so it is kept only where needed."""
-    matches = {module: _DUMPED.fullmatch(_unzipped(module).name) for module in modules}
-    counts = Counter(match["name"] for match in matches.values() if match)
+    """A file's suffix, and a dump's number, which changes from run to run, are kept only where needed."""
+    spellings = {module: _spellings(_unzipped(module)) for module in modules}
+    counts = Counter(short for short, _ in spellings.values())
+    return {module: short if counts[short] == 1 else long for module, (short, long) in spellings.items()}
 
-    def name(module: Path, match: re.Match[str] | None) -> str:
-        if not match:
-            return _unzipped(module).stem
-        return match["name"] if counts[match["name"]] == 1 else f"{match['number']}.{match['name']}"
 
-    return {module: name(module, match) for module, match in matches.items()}
+def _spellings(file: Path) -> tuple[str, str]:
+    if match := _DUMPED.fullmatch(file.name):
+        return match["name"], f"{match['number']}.{match['name']}"
+    return file.stem, file.name
 
 
 def _unzipped(path: Path) -> Path:

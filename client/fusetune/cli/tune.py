@@ -21,8 +21,8 @@ def tune(
         ),
     ],
     output: Annotated[
-        Path | None,
-        Option("--output", "-o", metavar="PATH", help="A file, or a folder for many. By default, here."),
+        str | None,  # A `Path` would lose the final slash.
+        Option("--output", "-o", metavar="PATH", help="A file, or a folder/. By default, here."),
     ] = None,
     server: Annotated[
         str | None, Option(metavar="URL", envvar="FUSETUNE_SERVER", help="Tune there, not on this machine.")
@@ -66,7 +66,6 @@ def tune(
 
 def _options(budget: float | None, force: bool, texts: list[str], inputs: Path | None) -> "TuneOptions":
     from fusetune_schemas.options import DEFAULT_BUDGET, TuneOptions
-    from fusetune_schemas.queries import SubmitQuery
     from fusetune_schemas.ranges import parse_ranges
 
     ranges = {bounds.parameter: bounds for bounds in parse_ranges(texts)}
@@ -75,7 +74,7 @@ def _options(budget: float | None, force: bool, texts: list[str], inputs: Path |
 
         ranges = {bounds.parameter: bounds for bounds in ranges_of_samples(inputs)} | ranges
     return TuneOptions(
-        budget=SubmitQuery(budget=budget).budget or DEFAULT_BUDGET,
+        budget=DEFAULT_BUDGET if budget is None else budget,
         force=force,
         ranges=tuple(ranges[parameter] for parameter in sorted(ranges)),
     )

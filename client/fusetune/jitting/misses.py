@@ -91,11 +91,16 @@ class Miss:
                 with progress_bar(self.name) as on_progress:
                     return local.tune(self.module, self._options, on_progress=on_progress)
             try:
-                return local.tune(self.module, self._options, cached_only=True)
+                result = local.tune(self.module, self._options, cached_only=True)
             except Rejection as rejection:
                 if rejection.code is not ProblemCode.NOT_CACHED:
                     raise
+                result = None
+        if not (result and (result.config.complete or result.config.budget >= self._options.budget)):
+            self._leave_to_keeper()
+        return result
+
+    def _leave_to_keeper(self) -> None:
         errand = {"name": self.name, "budget": self._options.budget, "module": self.module.decode()}
         write_whole(self.copies.path(self.module, PENDING), json.dumps(errand).encode())
         self.copies.call_keeper(self.platform, None)
-        return None

@@ -56,7 +56,10 @@ async def submit_job(
     target_id = await _target(context, query.target)
     async with receive_module(request, context.settings.max_module_bytes) as module:
         wanted = runs.Request(module, target_id, options, query.priority)
-        if config_id := await context.read(cache.find_by_bytes, wanted.shelf, options, module.sha256):
+        config_id = await context.read(
+            cache.find_by_bytes, wanted.shelf, options, module.sha256, cached_only=query.cached_only
+        )
+        if config_id:
             context.hits[config_id] += 1
             return jobs.hit(config_id, target_id, options, query.name)
         if query.cached_only:
