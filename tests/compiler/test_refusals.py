@@ -64,6 +64,7 @@ CASES = {
     ],
     ErrorCode.ELIDED_CONSTANT: [
         (hlo("ROOT c = f32[64] constant({...})"), "Line 4.*xla_dump_large_constants"),
+        (hlo("// A comment", "ROOT c = f32[64] constant({...})").replace("\n", "\r"), "Line 5"),
         (function("main", "%r = stablehlo.constant dense_resource<__elided__> : tensor<4xf32>"), "values"),
     ],
     ErrorCode.OPTIMIZED_MODULE: [

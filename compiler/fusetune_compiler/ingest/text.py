@@ -19,7 +19,7 @@ def decode(data: bytes) -> str | None:
     """The text in `data`, or None if it is binary. Windows PowerShell redirects output as UTF-16."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    return None if _CONTROL.search(text) else text.replace("\r\n", "\n")
+    return None if _CONTROL.search(text) else re.sub("\r\n?", "\n", text)
 
 
 def code_of(text: str) -> str:
