@@ -1,7 +1,7 @@
 # CUDA targets. docs/cuda.md says what each one shows.
 CUDA_PYTHON := .venv-cuda/bin/python
 KIT := build/gpu-kit
-SUITE ?= $(firstword $(wildcard $(KIT)/suite) ../shared/suite/gpu)
+SUITE ?= $(firstword $(wildcard $(KIT)/suite) build/suite/gpu)
 OUT ?= build/gpu-check
 
 .PHONY: test-cuda gpu-check gpu-rehearsal gpu-kit
@@ -10,7 +10,7 @@ test-cuda: .venv-cuda/installed
 	$(CUDA_PYTHON) -m pytest tests/cuda --numprocesses=auto --dist=worksteal $(PYTEST_ARGS)
 
 ifeq ($(wildcard $(KIT)/wheels),)
-gpu-check: .venv-cuda/installed
+gpu-check: .venv-cuda/installed build/suite
 	$(CUDA_PYTHON) -m scripts.gpu_check $(PARTS) --suite $(SUITE) --out $(OUT) $(CHECK_ARGS)
 else
 # Offline: JAX and Triton are the machine's own, the rest comes from the kit, and the project from this tree.
@@ -24,11 +24,11 @@ build/gpu-site: $(wildcard $(KIT)/wheels/*.whl)
 	$(PYTHON) -m pip install --quiet --no-index --no-deps --target $@ $(KIT)/wheels/*.whl
 endif
 
-gpu-rehearsal: .venv/installed
-	.venv/bin/python -m scripts.gpu_check $(PARTS) --platform cpu --suite ../shared/suite/cpu --out $(OUT) $(CHECK_ARGS)
+gpu-rehearsal: build/suite
+	.venv/bin/python -m scripts.gpu_check $(PARTS) --platform cpu --suite build/suite/cpu --out $(OUT) $(CHECK_ARGS)
 
-gpu-kit: .venv/installed
-	.venv/bin/python -m scripts.gpu_kit $(KIT) --suite ../shared/suite/gpu
+gpu-kit: build/suite
+	.venv/bin/python -m scripts.gpu_kit $(KIT) --suite build/suite/gpu
 
 .venv-cuda/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-cuda

@@ -1,7 +1,7 @@
 """What fusetune adds to a program or a build: per call, at a warm start, and on the command line.
 
 python -m benchmarks.overheads calls
-python -m benchmarks.overheads start WORKLOADS.py NAME...
+python -m benchmarks.overheads start NAME...    (programs of benchmarks/suite.py)
 python -m benchmarks.overheads commands MODULE
 
 Whatever is not yet in the cache at FUSETUNE_HOME is tuned first.
@@ -26,11 +26,11 @@ RUNS, STARTS = 5, 3
 
 # In a fresh process whose arrays are ready: the seconds from before `import fusetune` to the first result.
 START = f"""
-import runpy, sys, time, jax
-path, name, library = sys.argv[1:]
-workloads = runpy.run_path(path)
-function = workloads[name]
-shapes = workloads["arguments"](False)[function]
+import sys, time, jax
+from benchmarks import suite
+name, library = sys.argv[1:]
+function = getattr(suite, name)
+shapes = suite.arguments(False)[function]
 arguments = jax.block_until_ready(jax.tree.map(lambda s: jax.numpy.ones(s.shape, s.dtype), shapes))
 start = time.perf_counter()
 options = {{"wait": True, "budget": {BUDGET}}} if library == "fusetune" else {{}}
@@ -56,7 +56,7 @@ def calls(report: Report) -> None:
         report(ours - stock <= 10, f"a call with {leaves} arrays: jax.jit {stock:.1f} µs, ours {ours:.1f} µs")
 
 
-def start(report: Report, workloads: Path, names: list[str]) -> None:
+def start(report: Report, names: list[str]) -> None:
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             compiled = {
@@ -65,15 +65,15 @@ def start(report: Report, workloads: Path, names: list[str]) -> None:
             }
             for label, environment in (("", {}), (", with JAX's compilation cache", compiled)):
                 rounds = [
-                    [_first_result(workloads, name, library, environment) for library in ("jax", "fusetune")]
+                    [_first_result(name, library, environment) for library in ("jax", "fusetune")]
                     for _ in range(1 + STARTS)
                 ]
                 stock, ours = (1e3 * statistics.median(times) for times in zip(*rounds[1:], strict=True))
                 report(ours - stock <= 100, f"{name}{label}: jax.jit {stock:.0f} ms, ours {ours:.0f} ms")
 
 
-def _first_result(workloads: Path, name: str, library: str, environment: dict[str, str]) -> float:
-    command = [sys.executable, "-c", START, workloads, name, library]
+def _first_result(name: str, library: str, environment: dict[str, str]) -> float:
+    command = [sys.executable, "-c", START, name, library]
     return float(subprocess.check_output(command, env=os.environ | environment))
 
 
@@ -102,7 +102,6 @@ def main() -> None:
     parsers = {measure: choices.add_parser(measure.__name__) for measure in (calls, start, commands)}
     for measure, own in parsers.items():
         own.set_defaults(measure=measure)
-    parsers[start].add_argument("workloads", type=Path, help="the speed suite's generator")
     parsers[start].add_argument("names", nargs="+")
     parsers[commands].add_argument("module", type=Path)
     options = vars(parser.parse_args())
