@@ -1,10 +1,11 @@
 """Finds this machine's devices, and lends each to one job at a time."""
 
 import contextlib
+import fcntl
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import filelock
 import psutil
 
 from fusetune_schemas.target import Target
@@ -45,16 +46,21 @@ def memory_limit() -> int:
 @contextlib.contextmanager
 def exclusive(device: Device, should_stop: Callable[[], bool]) -> Iterator[None]:
     """Wait until no other process of this host tunes on `device`, and keep them off it."""
-    lock = filelock.FileLock(_LOCKS / f"fusetune-{device.target.platform}-{device.ordinal}.lock", mode=0o666)
-    while not lock.is_locked:
-        if should_stop():
-            raise Cancelled
-        with contextlib.suppress(filelock.Timeout):
-            lock.acquire(POLL_SECONDS)
-    try:
-        yield
-    finally:
-        lock.release()
+    path = _LOCKS / f"fusetune-{device.target.platform}-{device.ordinal}.lock"
+    with contextlib.suppress(FileExistsError):
+        path.touch(exist_ok=False)
+        path.chmod(0o644)
+    # Only for reading: in a sticky folder, Linux lets nobody open another user's file with O_CREAT.
+    with path.open() as lock:
+        while not should_stop():
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(POLL_SECONDS)
+            else:
+                yield
+                return
+    raise Cancelled
 
 
 if __name__ == "__main__":

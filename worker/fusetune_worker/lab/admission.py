@@ -20,8 +20,6 @@ def check_ranges(graph: Graph, ranges: Sequence[InputRange]) -> None:
         subject = f"The range of parameter {stated.parameter}"
         if not 0 <= stated.parameter < len(graph.parameters):
             problem = f"names no parameter: the module has {len(graph.parameters)}, counted from 0"
-        elif not -math.inf < stated.low <= stated.high < math.inf:
-            problem = "must be finite, with low ≤ high"
         elif not _holds_a_value(graph, stated):
             problem = f"holds no value of type {graph.parameters[stated.parameter].dtype}"
         else:
