@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, partial
 
 import jax
 import jax.numpy as jnp
@@ -91,6 +91,9 @@ class Examiner:
                 for first, *arrays in outputs
             ]
 
+        allow_rounding = partial(self._allow_rounding, values, results, stock)
+        found = allow_rounding(found)
+
         # Stock may have rounded luckily, or a value may lie on a threshold. Nearby draws show both.
         low, high = list(reference), list(reference)
         for seed in range(NEARBY_DRAWS):
@@ -105,15 +108,31 @@ class Examiner:
                 found[index] = replace(
                     found[index], excess=again.excess, stock=found[index].stock | errors[index]
                 )
-        for index, comparison in enumerate(found):
-            if comparison.fault and self._rounding:
-                # XLA sometimes skips a rounding that the graph asks for. To round is no fault.
-                written = self._rounding(*jax.device_put(values))[index]
-                again = self._compare(results[index], stock[index], written, written)
-                found[index] = replace(comparison, excess=again.excess)
-            if found[index].fault:
+        for index, comparison in enumerate(allow_rounding(found)):
+            if comparison.fault:
                 raise WrongResult(f"in output {index}, {comparison.fault}")
         return found
+
+    def _allow_rounding(
+        self,
+        values: list[Array],
+        results: Sequence[jax.Array],
+        stock: Sequence[jax.Array],
+        found: list[Comparison],
+    ) -> list[Comparison]:
+        """XLA sometimes skips a rounding that the graph asks for. To round there is no fault."""
+        if not any(comparison.fault for comparison in found) or not self._rounding:
+            return found
+
+        def reconsider(
+            first: Comparison, result: jax.Array, theirs: jax.Array, written: jax.Array
+        ) -> Comparison:
+            if not first.fault:
+                return first
+            again = replace(first, excess=self._compare(result, theirs, written, written).excess)
+            return first if again.fault else again
+
+        return list(map(reconsider, found, results, stock, self._rounding(*values)))
 
     def _compare(self, result: jax.Array, stock: jax.Array, low: jax.Array, high: jax.Array) -> Comparison:
         return compare(result, stock, low, high, whole=self._whole)
