@@ -87,7 +87,9 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
             repeats[term] = max(trips, repeats.get(term, 1))
     factors = {factor for dot in find(Reduction, stores) for factor in dot.factors}
 
+    # What this sweep is there to stage needs no earlier one, unless the sweep also builds on it.
     being_staged = {store.value for store in stores if store.buffer.memory is Memory.LOCAL}
+    being_staged.difference_update(walk(child for store in stores for child in store.value.children))
 
     def eligible(term: Term) -> bool:
         local = term in being_staged or (isinstance(term, Load) and term.buffer.memory is Memory.LOCAL)

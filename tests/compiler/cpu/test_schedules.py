@@ -80,3 +80,12 @@ def test_a_narrow_dot_takes_two_products_to_an_instruction(narrow, wide, instruc
     operands = array(100, 301, dtype=narrow), array(301, 200, dtype=narrow)
     space, knobs = first_guess(lambda x, w: jnp.dot(x, w, preferred_element_type=wide), *operands)
     assert instruction in llvm.assembly(space.module(Schedule(**knobs))[0], BACKEND.isa)
+
+
+def test_no_dot_of_a_chain_is_computed_inside_another():
+    def block(x, a, b, up, down):
+        h = x + (x @ a) @ b
+        return h + jnp.tanh((h - h.mean(-1, keepdims=True)) @ up) @ down
+
+    text = source(block, array(256, 128), array(128, 96), array(96, 128), array(128, 512), array(512, 128))
+    assert [sweep.count(": dot over") for sweep in text.split("sweep") if ": dot over" in sweep] == [1] * 4
