@@ -68,7 +68,7 @@ def test_noise_in_a_calibration_changes_no_cut_and_a_far_slower_device_does():
         )
         return calibration.calibrated(machine, peaks)
 
-    assert at(0.6) == at(1.7) == machine
+    assert at(0.3) == at(1.9) == at(2.1) == at(3.5) == machine
     assert at(0.2) == replace(machine, bytes_per_second=machine.bytes_per_second / 4)
 
 

@@ -42,7 +42,7 @@ def calibrated(machine: Machine, peaks: Peaks) -> Machine:
     """For cutting modules. Rates move in coarse steps, so that noise changes no cut and no cache key."""
 
     def correction(ratio: float) -> float:
-        return float(_STEP ** round(math.log(ratio, _STEP)))
+        return float(_STEP ** math.trunc(math.log(ratio, _STEP)))
 
     from_memory = peaks.bytes_per_second[max(peaks.bytes_per_second)]
     computing = correction(peaks.dot_flops_per_second / machine.dot_flops_per_second)
