@@ -73,7 +73,7 @@ class Address:
         if (mask := self._window_mask(start, range(max(places) + 1), size)) is None:
             value = builder.load(self._pointer(start), typ=vector, align=self.buffer.type.dtype.bytes)
         else:
-            arguments = [self._pointer(start), mask, vector(None)]
+            arguments = [self._nearby_pointer(start, size), mask, vector(None)]
             value = intrinsic(builder, f"llvm.masked.load.{_mangled(vector)}.p0", vector, arguments)
         if places == list(range(lanes.active)):
             return value
@@ -107,6 +107,15 @@ class Address:
         """Prefetching never faults, so the offset may be anything."""
         arguments = [self._pointer(self.offset), I32(0), I32(3), I32(1)]
         intrinsic(self._builder, "llvm.prefetch.p0", VOID, arguments)
+
+    def _nearby_pointer(self, start: Expr, size: int) -> ir.Value:
+        """A masked load is very slow on an unmapped page, so one that misses the buffer points into it."""
+        touches = Constraint(start, 1 - size, self.buffer.type.size - 1)
+        if not self._guarded or touches.always:
+            return self._pointer(start)
+        if touches.never:
+            return self.base
+        return self._builder.select(self.indices.holds(touches, None), self._pointer(start), self.base)
 
     def _load_scalar(self) -> ir.Value:
         if self._guarded:
