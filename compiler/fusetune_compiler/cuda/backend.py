@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
 
-from fusetune_compiler.backend import Call, Kernel, Machine, Unsupported
+from fusetune_compiler.backend import Call, Kernel, Machine, Unsupported, distinct
 from fusetune_compiler.cuda import candidates
 from fusetune_compiler.cuda.assemble import Ptx, Source
 from fusetune_compiler.cuda.custom_call import TARGET, launch_config
@@ -87,19 +87,10 @@ class CudaSpace:
         )
 
     def _offer(self, schedules: Iterable[Schedule], known: Iterable[Schedule]) -> list[Knobs]:
-        """Those that can be rendered, and give code unlike each other's and that of `known`."""
-        seen = {self.render(schedule)[1] for schedule in known}
-        self._offered, distinct = [], []
-        for schedule in schedules:
-            try:
-                _, launches = self.render(schedule)
-            except Unsupported:
-                continue
-            if launches not in seen:
-                seen.add(launches)
-                distinct.append(asdict(schedule))
-                self._offered += (launch.source for launch in launches)
-        return distinct
+        """The distinct ones, whose sources are remembered so that they can be assembled side by side."""
+        found = distinct(schedules, lambda schedule: self.render(schedule)[1], known)
+        self._offered = [launch.source for schedule in found for launch in self.render(schedule)[1]]
+        return list(map(asdict, found))
 
     @deep_recursion()
     def _render(self, schedule: Schedule) -> tuple[Program, tuple[Rendered, ...]]:
