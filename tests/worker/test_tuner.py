@@ -14,7 +14,7 @@ from fusetune_schemas.errors import ErrorCode, Refusal
 from fusetune_schemas.options import InputRange, TuneOptions
 from fusetune_worker import climb, search, tuning
 from fusetune_worker.contract import Cancelled, Known
-from fusetune_worker.devices import find_devices
+from fusetune_worker.devices import exclusive, find_devices
 from fusetune_worker.tuner import Tuner
 from tests.worker import saboteur
 from tests.worker.helpers import Job, attraction, lower, tune
@@ -63,6 +63,24 @@ def test_a_known_fingerprint_ends_the_job(tuner, first):
 
     job = Job(configs={first[0].config.fingerprint: "earlier"})
     assert tuner.tune(lower(renamed, points()), TuneOptions(), job) == Known("earlier")
+
+
+def test_neither_a_refusal_nor_a_hit_waits_for_a_busy_device(tuner, first):
+    job = Job(configs={first[0].config.fingerprint: "earlier"}, stop_at="waiting for the device")
+    with exclusive(tuner.device, lambda: False):
+        with pytest.raises(Refusal):
+            tuner.tune(b"HloModule broken", TuneOptions(), job)
+        assert tuner.tune(lower(attraction, points()), TuneOptions(), job) == Known("earlier")
+        with pytest.raises(Cancelled):
+            tuner.tune(lower(attraction, points()), TuneOptions(force=True), job)
+
+
+def test_a_module_that_was_tuned_during_the_wait_is_not_tuned_again(tuner):
+    class Overtaken(Job):
+        def find_config(self, fingerprint):
+            return "meanwhile" if self.progress[-1][1] == "waiting for the device" else None
+
+    assert tuner.tune(lower(attraction, points()), TuneOptions(), Overtaken()) == Known("meanwhile")
 
 
 def test_a_fusion_in_a_loop_is_taken_from_the_cache_and_donation_is_kept(tuner, first):

@@ -1,5 +1,7 @@
 """Tunes modules on one device. This process never imports JAX: all that happens in a sandbox."""
 
+from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 from fusetune_schemas.config import FusionConfig
@@ -31,9 +33,11 @@ class Tuner:
 
     def tune(self, module: bytes, options: TuneOptions, job: Job) -> Tuned | Known:
         """Raises `Refusal` or `Cancelled`."""
-        job.report(0.0, "waiting for the device")
-        with exclusive(self.device, job.should_stop), self._lab.job(job.should_stop):
-            result = tune(self._lab, self.device.target, module, options, job, self._calibrate)
+        job.report(0.0, "starting")
+        with ExitStack() as held, self._lab.job(job.should_stop):
+            # Only once the module is read, so that neither a refusal nor a hit waits for another job.
+            take_device = partial(held.enter_context, exclusive(self.device, job.should_stop))
+            result = tune(self._lab, self.device.target, module, options, job, take_device, self._calibrate)
         # The device may have been busy while it was measured.
         if isinstance(result, Tuned) and any(map(_beats_its_roofline, result.config.fusions)):
             self._trusts_peaks = False

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 from fusetune_schemas.config import Accuracy, FusionConfig, FusionSearch, Outcome, Timing, TunedConfig
 from fusetune_schemas.errors import ErrorCode
-from fusetune_schemas.options import TuneOptions
+from fusetune_schemas.options import InputRange, TuneOptions
 from fusetune_schemas.target import Target
 from fusetune_worker.contract import Job, Known, Tuned
 from fusetune_worker.plans import culprit, fastest_plan, hoisted, without
-from fusetune_worker.protocol import Baseline, Cut, Finding, Lab, Plan, Race
+from fusetune_worker.protocol import Baseline, Cut, Finding, Identity, Lab, Plan, Race
 from fusetune_worker.remote import Remote, refusing
 from fusetune_worker.sandbox.process import Failure
 from fusetune_worker.search import Search
@@ -30,17 +30,41 @@ QUIET = 0.08
 _RACES = 3
 
 
-def tune(
-    lab: Remote, target: Target, module: bytes, options: TuneOptions, job: Job, calibrate: Callable[[], None]
-) -> Tuned | Known:
-    started = time.monotonic()
-    for_size = SECONDS_PER_MEGABYTE * len(module) / 2**20
+def seconds_for_size(module: bytes) -> float:
+    return SECONDS_PER_MEGABYTE * len(module) / 2**20
 
-    job.report(0.01, "reading the module")
+
+def read(lab: Remote, module: bytes, ranges: tuple[InputRange, ...] = ()) -> Identity:
+    """Give the lab its module. This runs nothing on the device."""
     with refusing(ErrorCode.INVALID_MODULE, "Reading the module"):
-        ingest = lab.setting_up(READ_SECONDS + for_size, Lab.ingest)
-        identity = ingest(module, options.ranges, lab.memory_bytes)
-    if not options.force and (known := job.find_config(identity.fingerprint)):
+        ingest = lab.setting_up(READ_SECONDS + seconds_for_size(module), Lab.ingest)
+        return ingest(module, ranges, lab.memory_bytes)
+
+
+def tune(
+    lab: Remote,
+    target: Target,
+    module: bytes,
+    options: TuneOptions,
+    job: Job,
+    take_device: Callable[[], None],
+    calibrate: Callable[[], None],
+) -> Tuned | Known:
+    started, for_size = time.monotonic(), seconds_for_size(module)
+
+    def find_config() -> str | None:
+        return None if options.force else job.find_config(identity.fingerprint)
+
+    job.report(0.0, "reading the module")
+    identity = read(lab, module, options.ranges)
+    if known := find_config():
+        return Known(known)
+
+    job.report(0.0, "waiting for the device")
+    asked = time.monotonic()
+    take_device()
+    started += time.monotonic() - asked
+    if known := find_config():  # The job that had the device may have tuned the same module.
         return Known(known)
 
     job.report(0.04, "timing stock XLA")
