@@ -83,6 +83,7 @@ class CacheEntry(Schema):
     sha256: str
     """The hash of the `.tuned` file."""
     size_bytes: int
+    """0 once it is revoked."""
     served: bool
     """Whether it answers submissions: it is not degraded, replaced, revoked or of an old epoch."""
     pinned: bool

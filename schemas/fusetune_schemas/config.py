@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Literal
 
 from fusetune_schemas.base import Schema
-from fusetune_schemas.constants import CODEGEN_EPOCH as CODEGEN_EPOCH
+from fusetune_schemas.constants import CODEGEN_EPOCH, FORMAT_VERSION
 from fusetune_schemas.target import Target
 
 Knobs = dict[str, int]
@@ -104,7 +104,7 @@ class Decision(Schema):
 
 
 class TunedConfig(Schema):
-    format_version: Literal[1] = 1
+    format_version: Literal[1] = FORMAT_VERSION
     id: str
     name: str
     """The submitted module's own name."""

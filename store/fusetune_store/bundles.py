@@ -2,6 +2,7 @@
 
 import hashlib
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -22,7 +23,7 @@ _MANIFEST = "manifest.json"
 
 
 class Record(Schema):
-    """Stands beside each `.tuned` file."""
+    """Stands beside each `.tuned` file, which for a revoked config is empty."""
 
     entry: CacheEntry
     config: TunedConfig
@@ -36,59 +37,71 @@ class Manifest(Schema):
 
 
 def export(database: Database, path: Path, ids: Sequence[str] = (), target_id: str | None = None) -> int:
-    """Write the configs `ids`, or else all that are not revoked. Returns how many."""
+    """Write the configs `ids`, or else all configs and all revocations. Returns how many configs."""
     with database.connect() as connection:
-        every = sa.select(configs.c.id).filter_by(revoked_at=None).order_by(configs.c.created_at)
-        ids = ids or connection.scalars(every.filter_by(target_id=target_id) if target_id else every).all()
-        entries = [catalog.get_usable_entry(connection, config_id) for config_id in ids]
+        named = [catalog.get_usable_entry(connection, config_id) for config_id in ids]
+        entries = named or _every_entry(connection, target_id)
         with zipfile.ZipFile(path, "w") as bundle:
             for index, entry in enumerate(entries):
-                known = sa.select(fingerprints.c.module_sha256).filter_by(
-                    shelf=catalog.shelf_of(entry).key, fingerprint=entry.fingerprint
-                )
-                config = catalog.get_config(connection, entry)
-                record = Record(entry=entry, config=config, modules=tuple(connection.scalars(known)))
+                record = _record(connection, entry)
                 bundle.writestr(f"{index}.json", record.model_dump_json(), zipfile.ZIP_DEFLATED)
                 bundle.writestr(f"{index}.tuned", catalog.get_archive(connection, entry))
             bundle.writestr(_MANIFEST, Manifest(count=len(entries)).model_dump_json())
-    return len(entries)
+    return sum(not entry.revoked_at for entry in entries)
 
 
 def import_(database: Database, path: Path) -> int:
-    """Add the configs that are not here yet, and return how many. A damaged bundle adds none."""
+    """Add the configs that are not here yet, and return how many. A damaged bundle changes nothing."""
     try:
         with zipfile.ZipFile(path) as bundle:
             indices = range(Manifest.model_validate_json(bundle.read(_MANIFEST)).count)
             for index in indices:
                 _read(bundle, index)
             return sum(_add(database, *_read(bundle, index)) for index in indices)
-    except (zipfile.BadZipFile, KeyError, pydantic.ValidationError) as error:
+    except (zipfile.BadZipFile, zlib.error, KeyError, pydantic.ValidationError) as error:
         raise Rejection(
             ProblemCode.INVALID_BODY, f"{path} is damaged, or is not from `fusetune cache export`: {error}"
         ) from None
 
 
+def _every_entry(connection: sa.Connection, target_id: str | None) -> list[CacheEntry]:
+    """The revoked come first, so that on import they make way for their replacements."""
+    every = sa.select(configs.c.id).order_by(configs.c.revoked_at.is_(None), configs.c.created_at)
+    ids = connection.scalars(every.filter_by(target_id=target_id) if target_id else every).all()
+    return [catalog.get_entry(connection, config_id) for config_id in ids]
+
+
+def _record(connection: sa.Connection, entry: CacheEntry) -> Record:
+    known = sa.select(fingerprints.c.module_sha256).filter_by(
+        shelf=catalog.shelf_of(entry).key, fingerprint=entry.fingerprint
+    )
+    config = catalog.get_config(connection, entry)
+    return Record(entry=entry, config=config, modules=tuple(connection.scalars(known)))
+
+
 def _read(bundle: zipfile.ZipFile, index: int) -> tuple[Record, bytes]:
     record = Record.model_validate_json(bundle.read(f"{index}.json"))
     archive = bundle.read(f"{index}.tuned")
-    if hashlib.sha256(archive).hexdigest() != record.entry.sha256:
+    if not record.entry.revoked_at and hashlib.sha256(archive).hexdigest() != record.entry.sha256:
         raise zipfile.BadZipFile(f"config {record.entry.id} does not match its hash")
     return record, archive
 
 
 def _add(database: Database, record: Record, archive: bytes) -> bool:
+    """A revocation holds whichever site made it. Otherwise this site's own answers stand."""
     config, shelf = record.config, catalog.shelf_of(record.entry)
     with database.write() as connection:
-        # Whatever this site has decided stands: its revocations, and its own answers.
-        if catalog.find_entries(connection, [config.id]):
+        is_new = cache.save_config(connection, shelf, config, archive)
+        if record.entry.revoked_at:
+            catalog.revoke(connection, config.id)
             return False
-        cache.save_config(connection, shelf, config, archive)
-        catalog.pin(connection, config.id, record.entry.pinned)
-        options = TuneOptions(budget=config.budget)
-        if record.entry.served and not cache.find_by_fingerprint(
-            connection, shelf, options, config.fingerprint
-        ):
-            cache.serve(connection, shelf, config)
-        for sha256 in record.modules:
-            cache.remember_bytes(connection, shelf, sha256, config.fingerprint)
-    return True
+        if is_new:
+            catalog.pin(connection, config.id, record.entry.pinned)
+            own = cache.find_by_fingerprint(
+                connection, shelf, TuneOptions(budget=config.budget), config.fingerprint
+            )
+            if record.entry.served and not own:
+                cache.serve(connection, shelf, config)
+            for sha256 in record.modules:
+                cache.remember_bytes(connection, shelf, sha256, config.fingerprint)
+        return is_new

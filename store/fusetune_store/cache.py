@@ -10,15 +10,15 @@ from itertools import groupby
 import sqlalchemy as sa
 
 from fusetune_schemas.base import digest
-from fusetune_schemas.config import CODEGEN_EPOCH, FusionSearch, Outcome, TunedConfig
+from fusetune_schemas.config import FusionSearch, Outcome, TunedConfig
+from fusetune_schemas.constants import CODEGEN_EPOCH
 from fusetune_schemas.options import InputRange, TuneOptions
 from fusetune_schemas.problems import ProblemCode, Rejection
+from fusetune_schemas.queries import LABEL_LENGTH
 from fusetune_schemas.ranges import format_range
 from fusetune_store import chunks, counts, fleet
 from fusetune_store.database import Now, upsert
 from fusetune_store.tables import answers, archive_chunks, configs, documents, fingerprints, fusions
-
-_NAME_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -52,27 +52,20 @@ def find_by_bytes(
     connection: sa.Connection, shelf: Shelf, options: TuneOptions, sha256: str, *, cached_only: bool = False
 ) -> str | None:
     """A search that was cut short answers no larger budget, unless the caller will not tune in any case."""
-    return _find(connection, _BY_BYTES, shelf, options, sha256, any_budget=cached_only)
+    if options.force:
+        return None
+    budget = 0.0 if cached_only else options.budget
+    return connection.scalar(_BY_BYTES, {"shelf": shelf.key, "budget": budget, "key": sha256})
 
 
 def find_by_fingerprint(
     connection: sa.Connection, shelf: Shelf, options: TuneOptions, fingerprint: str
 ) -> str | None:
-    return _find(connection, _BY_FINGERPRINT, shelf, options, fingerprint)
-
-
-def _find(
-    connection: sa.Connection,
-    query: sa.Select[str],
-    shelf: Shelf,
-    options: TuneOptions,
-    key: str,
-    any_budget: bool = False,
-) -> str | None:
     if options.force:
         return None
-    budget = 0.0 if any_budget else options.budget
-    return connection.scalar(query, {"shelf": shelf.key, "budget": budget, "key": key})
+    return connection.scalar(
+        _BY_FINGERPRINT, {"shelf": shelf.key, "budget": options.budget, "key": fingerprint}
+    )
 
 
 def not_cached(shelf: Shelf) -> Rejection:
@@ -90,14 +83,14 @@ def save_fusion(connection: sa.Connection, shelf: Shelf, search: FusionSearch) -
     upsert(connection, fusions, row)
 
 
-def save_config(connection: sa.Connection, shelf: Shelf, config: TunedConfig, archive: bytes) -> None:
-    """Store a config with its `.tuned` file, unless its id is there already: configs never change."""
+def save_config(connection: sa.Connection, shelf: Shelf, config: TunedConfig, archive: bytes) -> bool:
+    """Store a config with its `.tuned` file. False if its id is there already: configs never change."""
     if connection.scalar(sa.select(configs.c.id).filter_by(id=config.id)):
-        return
+        return False
     fleet.register_target(connection, config.target)
     row = {
         **config.model_dump(include={"id", "fingerprint", "epoch", "outcome", "speedup"}),
-        "name": config.name[:_NAME_LENGTH],
+        "name": config.name[:LABEL_LENGTH],
         "target_id": shelf.target_id,
         "ranges": [bounds.model_dump() for bounds in shelf.ranges],
         "stock_seconds": config.stock.median,
@@ -109,6 +102,7 @@ def save_config(connection: sa.Connection, shelf: Shelf, config: TunedConfig, ar
     connection.execute(configs.insert(), row)
     connection.execute(documents.insert(), {"config_id": config.id, "json": config.model_dump_json()})
     chunks.write(connection, archive_chunks, config.id, io.BytesIO(archive))
+    return True
 
 
 def serve(connection: sa.Connection, shelf: Shelf, config: TunedConfig) -> None:

@@ -6,7 +6,8 @@ from tempfile import TemporaryFile
 import sqlalchemy as sa
 
 from fusetune_schemas.api import CacheEntry, Page
-from fusetune_schemas.config import CODEGEN_EPOCH, TunedConfig
+from fusetune_schemas.config import TunedConfig
+from fusetune_schemas.constants import CODEGEN_EPOCH
 from fusetune_schemas.problems import ProblemCode, Rejection
 from fusetune_schemas.queries import ConfigQuery
 from fusetune_store import chunks
@@ -29,8 +30,8 @@ def find_entries(connection: sa.Connection, ids: list[str]) -> list[CacheEntry]:
 
 
 def get_entry(connection: sa.Connection, config_id: str) -> CacheEntry:
-    for entry in find_entries(connection, [config_id]):
-        return entry
+    if found := find_entries(connection, [config_id]):
+        return found[0]
     raise Rejection(ProblemCode.NOT_FOUND, f"There is no config {config_id!r}.")
 
 
@@ -87,7 +88,10 @@ def pin(connection: sa.Connection, config_id: str, pinned: bool) -> CacheEntry:
 
 
 def revoke(connection: sa.Connection, config_id: str) -> CacheEntry:
-    """Stop handing a config out, and drop its fusions, so that tuning again does not rebuild it."""
+    """Delete a config's file, and drop its fusions, so that tuning again does not rebuild it.
+
+    Its record stays for good, so that no bundle brings it back and every holder of a copy can be told.
+    """
     entry = get_entry(connection, config_id)
     if not entry.revoked_at:
         own = {fusion.fingerprint for fusion in get_config(connection, entry).fusions}
@@ -95,5 +99,6 @@ def revoke(connection: sa.Connection, config_id: str) -> CacheEntry:
             fusions.delete().filter_by(shelf=shelf_of(entry).key).where(fusions.c.fingerprint.in_(own))
         )
         connection.execute(answers.delete().filter_by(config_id=config_id))
-        connection.execute(configs.update().filter_by(id=config_id).values(revoked_at=Now()))
+        connection.execute(archive_chunks.delete().filter_by(owner=config_id))
+        connection.execute(configs.update().filter_by(id=config_id).values(revoked_at=Now(), size_bytes=0))
     return get_entry(connection, config_id)

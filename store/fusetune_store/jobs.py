@@ -59,8 +59,8 @@ def submit(
 ) -> Job:
     """A job for `request`. Repeating a request under its `idempotency_key` gives the same job."""
     job_id = digest(idempotency_key or uuid.uuid4().hex, submitter or "", request.sharing_key)[:32]
-    for known in find(connection, [job_id]):
-        return known
+    if known := find(connection, [job_id]):
+        return known[0]
     # The run that this request would have joined may have just ended.
     if config_id := cache.find_by_bytes(connection, request.shelf, request.options, request.module.sha256):
         cache.record_hits(connection, {config_id: 1})
@@ -78,8 +78,8 @@ def get(connection: sa.Connection, job_id: str) -> Job:
     if job_id.startswith(_HIT):
         entry = catalog.get_entry(connection, job_id.removeprefix(_HIT))
         return hit(entry.id, entry.target_id, TuneOptions(ranges=entry.ranges), entry.name)
-    for job in find(connection, [job_id]):
-        return job
+    if found := find(connection, [job_id]):
+        return found[0]
     raise Rejection(ProblemCode.NOT_FOUND, f"There is no job {job_id!r}.")
 
 

@@ -7,6 +7,7 @@ from fusetune_store.tables import answers, configs, fingerprints, fusions, runs,
 
 _DAY = 24 * 3600
 _BATCH = 200
+_MAY_GO = ~configs.c.pinned & configs.c.revoked_at.is_(None)
 
 
 def prune_history(database: Database, days: float) -> None:
@@ -19,7 +20,7 @@ def prune_history(database: Database, days: float) -> None:
 def prune_cache(database: Database, days: float | None, max_bytes: int | None) -> int:
     """Drop configs unused for `days`, then the least recently used until the rest fit in `max_bytes`.
 
-    Pinned configs stay, and count towards the size. Returns how many went.
+    Pinned configs stay, and count towards the size. The records of revoked ones stay. Returns how many went.
     """
     with database.connect() as connection:
         doomed = _doomed(connection, days, max_bytes)
@@ -27,7 +28,7 @@ def prune_cache(database: Database, days: float | None, max_bytes: int | None) -
     for start in range(0, len(doomed), _BATCH):  # In batches, so that other writers get their turn.
         with database.write() as connection:
             unchanged = sa.tuple_(configs.c.id, configs.c.used_at).in_(doomed[start : start + _BATCH])
-            dropped += connection.execute(configs.delete().where(unchanged, ~configs.c.pinned)).rowcount
+            dropped += connection.execute(configs.delete().where(unchanged, _MAY_GO)).rowcount
     with database.write() as connection:
         if days is not None:
             connection.execute(fusions.delete().where(fusions.c.saved_at < Now() - days * _DAY))
@@ -42,7 +43,7 @@ def prune_cache(database: Database, days: float | None, max_bytes: int | None) -
 def _doomed(connection: sa.Connection, days: float | None, max_bytes: int | None) -> list[tuple[str, float]]:
     keeping_order = (configs.c.pinned.desc(), configs.c.used_at.desc(), configs.c.id)
     filled = sa.func.sum(configs.c.size_bytes).over(order_by=keeping_order).label("filled")
-    ranked = sa.select(configs.c.id, configs.c.used_at, configs.c.pinned, filled).subquery()
+    ranked = sa.select(configs.c.id, configs.c.used_at, _MAY_GO.label("may_go"), filled).subquery()
     reasons = []
     if days is not None:
         reasons.append(ranked.c.used_at < Now() - days * _DAY)
@@ -50,5 +51,5 @@ def _doomed(connection: sa.Connection, days: float | None, max_bytes: int | None
         reasons.append(ranked.c.filled > max_bytes)
     if not reasons:
         return []
-    query = sa.select(ranked.c.id, ranked.c.used_at).where(~ranked.c.pinned, sa.or_(*reasons))
+    query = sa.select(ranked.c.id, ranked.c.used_at).where(ranked.c.may_go, sa.or_(*reasons))
     return [(row.id, row.used_at) for row in connection.execute(query)]

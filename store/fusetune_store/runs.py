@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from fusetune_schemas.api import Status
 from fusetune_schemas.base import digest
-from fusetune_schemas.config import CODEGEN_EPOCH
+from fusetune_schemas.constants import CODEGEN_EPOCH
 from fusetune_schemas.errors import ErrorCode
 from fusetune_schemas.options import TuneOptions
 from fusetune_schemas.problems import ProblemCode, Rejection

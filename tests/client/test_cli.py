@@ -88,10 +88,11 @@ def test_the_cache_is_carried_pinned_pruned_and_revoked(fusetune, monkeypatch, t
     assert f"{config_id}, from the cache" in fusetune("tune", "m.hlo")
     assert fusetune("cache", "prune", "--size=0") == "Configs dropped: 0\n"
     assert config_id in fusetune("cache", "list")
-    fusetune("cache", "revoke", config_id)
-    assert config_id not in fusetune("cache", "list")
     fusetune("cache", "pin", config_id, "--off")
     assert fusetune("cache", "prune", "--days=0") == "Configs dropped: 1\n"
+    fusetune("cache", "import", "all.zip")
+    fusetune("cache", "revoke", config_id)
+    assert config_id not in fusetune("cache", "list")
 
 
 def imported_by(*arguments):

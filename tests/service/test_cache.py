@@ -2,7 +2,7 @@ import hashlib
 
 import pytest
 
-from fusetune_schemas.config import CODEGEN_EPOCH
+from fusetune_schemas.constants import CODEGEN_EPOCH
 from fusetune_store import cache
 from tests.fleet.fakes import OTHER_TARGET, TARGET, Script, make_config, module
 from tests.service.site import assert_problem

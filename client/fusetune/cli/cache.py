@@ -85,7 +85,7 @@ def prune(
 @app.command()
 def export(
     file: Path,
-    config_ids: Annotated[list[str] | None, Argument(help="By default, all that are not revoked.")] = None,
+    config_ids: Annotated[list[str] | None, Argument(help="By default, all, and the revocations.")] = None,
     target: Target = None,
 ) -> None:
     """Write configs to one file, for a site with no network."""

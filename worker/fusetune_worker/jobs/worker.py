@@ -11,7 +11,7 @@ from pathlib import Path
 import sqlalchemy as sa
 import structlog
 
-from fusetune_schemas.config import CODEGEN_EPOCH
+from fusetune_schemas.constants import CODEGEN_EPOCH
 from fusetune_schemas.errors import ErrorCode, Refusal
 from fusetune_schemas.problems import ProblemCode, Rejection
 from fusetune_schemas.settings import Settings
