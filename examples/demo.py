@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import fusetune
-from fusetune.cli.report import duration, progress_bar
+from fusetune.progress import progress_bar
+from fusetune.terminal import duration
 
 BUDGET_SECONDS = 5
 

@@ -1,10 +1,8 @@
 """A tuned module, verified and timed again by the lab that tuning uses."""
 
-from contextlib import closing
-
 from pydantic import computed_field
 
-from fusetune.local import pick_device, probe_devices
+from fusetune.machine import open_lab, pick_device, probe_devices
 from fusetune_compiler import archive
 from fusetune_schemas.base import Schema
 from fusetune_schemas.errors import ErrorCode, Refusal
@@ -13,7 +11,7 @@ from fusetune_worker.devices import exclusive
 from fusetune_worker.protocol import Finding, Lab, Race
 from fusetune_worker.remote import Remote, refusing
 from fusetune_worker.sandbox.process import Failure, Raised
-from fusetune_worker.tuning import COMPILE_SECONDS, READ_SECONDS, SECONDS_PER_MEGABYTE
+from fusetune_worker.tuning import COMPILE_SECONDS, read, seconds_for_size
 
 
 class Benchmark(Schema):
@@ -37,28 +35,18 @@ def benchmark(module: bytes, tuned: bytes, ranges: tuple[InputRange, ...] = ()) 
     except archive.LoadError as error:
         raise Refusal(ErrorCode.INVALID_MODULE, str(error)) from error
     device = pick_device(probe_devices(), config.target.platform)
-    for_size = SECONDS_PER_MEGABYTE * len(module) / 2**20
-    limit = 8 * (COMPILE_SECONDS + for_size) + 1000 * config.stock.median
-    with closing(Remote(device, "fusetune_worker.lab")) as lab, exclusive(device, _never), lab.job(_never):
-        with refusing(ErrorCode.INVALID_MODULE, "Reading the module"):
-            identity = lab.setting_up(READ_SECONDS + for_size, Lab.ingest)(module, ranges, lab.memory_bytes)
-        if identity.fingerprint != config.fingerprint:
+    limit = 8 * (COMPILE_SECONDS + seconds_for_size(module)) + 1000 * config.stock.median
+    with open_lab(device) as lab:
+        fingerprint = read(lab, module, ranges).fingerprint
+        if fingerprint != config.fingerprint:
             raise Refusal(
                 ErrorCode.INVALID_OPTIONS,
                 f"The .tuned file is for another module: {config.name}, with fingerprint"
-                f" {config.fingerprint[:12]}, not {identity.fingerprint[:12]}.",
+                f" {config.fingerprint[:12]}, not {fingerprint[:12]}.",
             )
-        race = None
-        try:
-            check = lab.within(limit, Lab.check)(tuned)
-        except Raised as failure:
-            raise Refusal(ErrorCode.INVALID_MODULE, f"Loading the tuned module {failure}") from None
-        except Failure as failure:
-            check = Finding(fault=f"it {failure}")
-        if not check.fault:
-            lab.restart()  # Timing wants a heap that verification has not churned.
-            with refusing(ErrorCode.INTERNAL, "Timing the module"):
-                race = lab.within(limit, Lab.race)(tuned)
+        with exclusive(device, lambda: False):
+            check = _check(lab, tuned, limit)
+            race = None if check.fault else _race(lab, tuned, limit)
     return Benchmark(
         config_id=config.id,
         device=device.target.device,
@@ -68,5 +56,16 @@ def benchmark(module: bytes, tuned: bytes, ranges: tuple[InputRange, ...] = ()) 
     )
 
 
-def _never() -> bool:
-    return False
+def _check(lab: Remote, tuned: bytes, seconds: float) -> Finding:
+    try:
+        return lab.within(seconds, Lab.check)(tuned)
+    except Raised as failure:
+        raise Refusal(ErrorCode.INVALID_MODULE, f"Loading the tuned module {failure}") from None
+    except Failure as failure:
+        return Finding(fault=f"it {failure}")
+
+
+def _race(lab: Remote, tuned: bytes, seconds: float) -> Race:
+    lab.restart()  # Timing wants a heap that verification has not churned.
+    with refusing(ErrorCode.INTERNAL, "Timing the module"):
+        return lab.within(seconds, Lab.race)(tuned)

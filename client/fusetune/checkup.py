@@ -45,40 +45,34 @@ class Checkup:
         return f"Python {platform.python_version()}, {', '.join(versions)}"
 
     def cache(self) -> str:
-        import sqlalchemy as sa
-
         from fusetune.local import Local
         from fusetune_schemas.queries import ConfigQuery
         from fusetune_store import catalog
 
         with Local() as local, local.database.write() as connection:
             count = catalog.list_entries(connection, ConfigQuery(limit=1)).total
-            url = sa.make_url(local.settings.url)
-        place = url.database if url.get_backend_name() == "sqlite" else f"{url.database} on {url.host}"
+            url = local.database.url
+        place = url.database if local.database.embedded else f"{url.database} on {url.host}"
         return f"{count} configs in {place}"
 
     def devices(self) -> str:
-        from fusetune.local import probe_devices
+        from fusetune.machine import probe_devices
 
         self.found = probe_devices()
         return "; ".join(f"{each.target.device}, target {each.target.id}" for each in self.found)
 
     def kernels(self) -> str:
         """Compile one, run it, and verify its results."""
-        from contextlib import closing
-
+        from fusetune.machine import open_lab
         from fusetune_schemas.errors import ErrorCode
         from fusetune_worker.protocol import Lab
-        from fusetune_worker.remote import Remote, refusing
+        from fusetune_worker.remote import refusing
+        from fusetune_worker.tuning import read
 
         if not self.found:
             raise RuntimeError("There is no device to try them on.")
-        with (
-            closing(Remote(self.found[0], "fusetune_worker.lab")) as lab,
-            lab.job(lambda: False),
-            refusing(ErrorCode.INTERNAL, "A small kernel"),
-        ):
-            lab.setting_up(_SECONDS, Lab.ingest)(_MODULE, (), lab.memory_bytes)
+        with open_lab(self.found[0]) as lab, refusing(ErrorCode.INTERNAL, "A small kernel"):
+            read(lab, _MODULE)
             fusion = lab.within(_SECONDS, Lab.partition)()[0].sites[0].fusion.fingerprint
             opening = lab.within(_SECONDS, Lab.open)(fusion)
             if not opening.seeds:

@@ -4,12 +4,14 @@ import hashlib
 import os
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 from urllib.parse import quote
 
-from fusetune.results import OnProgress, TuneResult, ignore_progress
+from fusetune.progress import OnProgress, ignore_progress
+from fusetune.results import TuneResult
 from fusetune.transport import Body, Transport, parse
-from fusetune_schemas.api import CacheEntry, Job, Page, Stats, Status, TargetStatus, Worker
+from fusetune_schemas.api import CacheEntry, Job, Page, Stats, TargetStatus, Worker
 from fusetune_schemas.config import TunedConfig
 from fusetune_schemas.errors import Refusal
 from fusetune_schemas.options import TuneOptions
@@ -74,9 +76,9 @@ class Client:
             raise
         if job.error:
             raise Refusal(job.error.code, job.error.message)
-        if job.status is Status.CANCELLED or job.config_id is None:
+        if job.config_id is None:
             raise Rejection(ProblemCode.CONFLICT, f"Job {job.id} was cancelled.")
-        return TuneResult(self.config(job.config_id), self.download(job.config_id), job.cached)
+        return replace(self.fetch(job.config_id), cached=job.cached)
 
     def fetch(self, config_id: str) -> TuneResult:
         """A stored config with its `.tuned` file."""

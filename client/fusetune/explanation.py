@@ -1,4 +1,4 @@
-"""What the compiler would do with a module. `Explainer` runs in a sandbox, as XLA's parsers can abort."""
+"""What the compiler would do with a module."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING
 
 from fusetune_schemas.base import Schema
 from fusetune_schemas.config import Decision, FusionConfig, Knobs
+from fusetune_schemas.errors import ErrorCode
 from fusetune_schemas.target import Platform, Target
+from fusetune_worker.devices import memory_limit
+from fusetune_worker.remote import refusing
+from fusetune_worker.sandbox.process import Limits, Sandbox
 from fusetune_worker.sandbox.server import serve
+from fusetune_worker.tuning import READ_SECONDS, seconds_for_size
 
 if TYPE_CHECKING:
     from fusetune_compiler.backend import Backend
     from fusetune_compiler.ir.graph import Graph
 
+_SECONDS = 600.0
 _GPUS = {"a100": ("NVIDIA A100", "sm_80", 108), "h100": ("NVIDIA H100", "sm_90", 132)}
 
 
@@ -44,7 +50,19 @@ class Explanation(Schema):
     decisions: tuple[Decision, ...]
 
 
-class Explainer:
+def explain(module: bytes, hardware: str, with_source: bool) -> Explanation:
+    """`hardware` is "cpu", for this machine's, or the name of a GPU."""
+    memory = memory_limit()
+    with Sandbox(__name__, {"JAX_PLATFORMS": "cpu"}) as sandbox:
+        with refusing(ErrorCode.INVALID_MODULE, "Reading the module"):
+            sandbox.call(_Explainer.read, (module,), Limits(READ_SECONDS + seconds_for_size(module), memory))
+        with refusing(ErrorCode.INTERNAL, "Fusing the module"):
+            return sandbox.call(_Explainer.explain, (hardware, with_source), Limits(_SECONDS, memory))
+
+
+class _Explainer:
+    """Runs in a sandbox, as XLA's parsers can abort. Only there is the compiler imported."""
+
     def read(self, module: bytes) -> None:
         from fusetune_compiler.ingest import ingest
 
@@ -93,11 +111,12 @@ def _fusion(outline: FusionConfig, body: "Graph", backend: "Backend", with_sourc
     from fusetune_compiler.ir.printer import show
 
     names = {node: f"%{number}" for number, node in enumerate(body.nodes)}
+    reached = {result: accesses(result) for result in body.results}
     maps = tuple(
         Access(result=names[result], parameter=names[parameter], map=str(each))
-        for result, reached in ((result, accesses(result)) for result in dict.fromkeys(body.results))
+        for result in reached
         for parameter in body.parameters
-        for each in reached.get(parameter, ())
+        for each in reached[result].get(parameter, ())
     )
     explained = ExplainedFusion(outline=outline, graph=show(body), accesses=maps)
     try:
@@ -121,4 +140,4 @@ def _unfused(graph: "Graph") -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    serve(Explainer())
+    serve(_Explainer())

@@ -6,41 +6,17 @@ from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property
 from typing import Self
 
-from fusetune.results import OnProgress, TuneResult, ignore_progress
+from fusetune.machine import pick_device, probe_devices
+from fusetune.progress import OnProgress, ignore_progress
+from fusetune.results import TuneResult
 from fusetune_migrations import open_database
 from fusetune_schemas.options import TuneOptions
-from fusetune_schemas.problems import ProblemCode, Rejection
 from fusetune_schemas.settings import Settings
 from fusetune_store import cache, catalog, uploads
 from fusetune_store.cache import Shelf
 from fusetune_worker.contract import Device
-from fusetune_worker.devices import find_devices
 from fusetune_worker.jobs.stored import StoredJob, Tunes
-
-
-def probe_devices() -> list[Device]:
-    try:
-        return find_devices()
-    except RuntimeError as error:
-        raise Rejection(ProblemCode.UNAVAILABLE, str(error)) from error
-
-
-def open_tuner(device: Device) -> AbstractContextManager[Tunes]:
-    from fusetune_worker.tuner import Tuner
-
-    return Tuner(device)
-
-
-def pick_device(devices: list[Device], target: str | None) -> Device:
-    """The first device that `target`, an id or a platform, can mean."""
-    for device in devices:
-        if target in (None, device.target.id, device.target.platform):
-            return device
-    known = ", ".join(sorted({device.target.id for device in devices}))
-    raise Rejection(
-        ProblemCode.UNKNOWN_TARGET,
-        f"This machine has {known}, not {target}. To tune elsewhere, name a server.",
-    )
+from fusetune_worker.tuner import Tuner
 
 
 class Local:
@@ -51,7 +27,7 @@ class Local:
         settings: Settings | None = None,
         *,
         find_devices: Callable[[], list[Device]] = probe_devices,
-        open_tuner: Callable[[Device], AbstractContextManager[Tunes]] = open_tuner,
+        open_tuner: Callable[[Device], AbstractContextManager[Tunes]] = Tuner,
     ) -> None:
         self.settings = settings or Settings()
         self.database = open_database(self.settings.url)

@@ -2,18 +2,10 @@
 
 import os
 import uuid
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from fusetune_schemas.config import TunedConfig
-
-OnProgress = Callable[[float, str], None]
-"""Called with the share done, from 0 to 1, and what is going on."""
-
-
-def ignore_progress(progress: float, stage: str) -> None:
-    pass
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ def test_doctor_names_each_fault(monkeypatch, capsys, tmp_path):
     def no_devices():
         raise RuntimeError("The GPU is unplugged.")
 
-    monkeypatch.setattr("fusetune.local.find_devices", no_devices)
+    monkeypatch.setattr("fusetune.machine.find_devices", no_devices)
     monkeypatch.setattr(metadata, "requires", lambda _: ["jax<0.1", "absent", "extra; extra == 'dev'"])
     (tmp_path / "file").touch()
     monkeypatch.setenv("FUSETUNE_HOME", str(tmp_path / "file"))

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from fusetune.cli.common import print_table, printable, read_module
+from fusetune.cli.common import read_module
 from fusetune.cli.failures import Exit, Failure
+from fusetune.terminal import duration, print_table, printable
 
 if TYPE_CHECKING:
     from fusetune.benchmark import Benchmark
@@ -37,8 +38,6 @@ def bench(
 
 def _print(found: "Benchmark") -> None:
     from humanize import naturalsize
-
-    from fusetune.cli.report import duration
 
     race, check = found.race, found.check
     if race is None:

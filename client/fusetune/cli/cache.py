@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from fusetune.cli.common import database, print_table, transaction
+from fusetune.cli.common import database, transaction
+from fusetune.terminal import print_table
 
 app = typer.Typer(name="cache", help="Manage stored configs, in the database itself.", no_args_is_help=True)
 

@@ -1,6 +1,6 @@
-"""What several commands need."""
+"""What commands open: the database, and modules."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,21 +33,3 @@ def read_module(path: Path) -> bytes:
     from fusetune_store import uploads
 
     return uploads.inspect(io.BytesIO(path.read_bytes()), Settings().max_module_bytes).open().read()
-
-
-def print_table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
-    console = Console(markup=False, emoji=False, highlight=False)
-    if not console.is_terminal:
-        console.width = 1000  # A script is reading: keep each row on its line.
-    console.print(table)
-
-
-def printable(text: str) -> str:
-    """Names come from modules, and must not drive the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)

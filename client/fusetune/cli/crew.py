@@ -15,7 +15,7 @@ import structlog
 from fusetune.cli.failures import explained
 from fusetune.cli.logs import configure_logs
 from fusetune.cli.worker import work
-from fusetune.local import probe_devices
+from fusetune.machine import probe_devices
 from fusetune_store import fleet
 from fusetune_store.database import Database
 from fusetune_worker.contract import Device

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from fusetune.cli.common import printable
 from fusetune.cli.failures import Exit, classify
+from fusetune.terminal import printable
 
 
 def doctor(

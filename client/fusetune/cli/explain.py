@@ -1,6 +1,5 @@
 """fusetune explain"""
 
-from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
@@ -10,12 +9,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from fusetune.cli.common import printable, read_module
+from fusetune.cli.common import read_module
+from fusetune.terminal import printable
 
 if TYPE_CHECKING:
     from fusetune.explanation import ExplainedFusion, Explanation
-
-_SECONDS = 600.0
 
 
 class Hardware(StrEnum):
@@ -34,19 +32,8 @@ def explain(
 ) -> None:
     """Show a module's fusions, indexing maps, tiles and refusals, without running anything."""
     from fusetune import explanation
-    from fusetune_schemas.errors import ErrorCode
-    from fusetune_worker.devices import memory_limit
-    from fusetune_worker.remote import refusing
-    from fusetune_worker.sandbox.process import Limits, Sandbox
-    from fusetune_worker.tuning import READ_SECONDS, SECONDS_PER_MEGABYTE
 
-    content, memory = read_module(module), memory_limit()
-    reading = Limits(READ_SECONDS + SECONDS_PER_MEGABYTE * len(content) / 2**20, memory)
-    with Sandbox(explanation.__name__, {"JAX_PLATFORMS": "cpu"}) as sandbox:
-        with refusing(ErrorCode.INVALID_MODULE, "Reading the module"):
-            sandbox.call(explanation.Explainer.read, (content,), reading)
-        with refusing(ErrorCode.INTERNAL, "Fusing the module"):
-            found = sandbox.call(explanation.Explainer.explain, (hardware, source), Limits(_SECONDS, memory))
+    found = explanation.explain(read_module(module), hardware, source)
     if as_json:
         typer.echo(found.model_dump_json(indent=2))
     else:
@@ -66,7 +53,7 @@ def _lines(found: "Explanation") -> Iterator[str]:
             yield indent("\n".join(_fusion(fusion)), "  ")
     if found.unfused:
         yield f"\nLeft to XLA: {', '.join(f'{op} × {count}' for op, count in found.unfused.items())}"
-    refusals = Counter(
+    refusals = dict.fromkeys(
         f"  {each.producer} into {each.consumer} ({each.stage}): {each.reason}"
         for each in found.decisions
         if not each.accepted

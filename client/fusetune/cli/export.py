@@ -16,6 +16,7 @@ def export(
     ] = None,
 ) -> None:
     """Write a GPU module as a jax.export artifact, which runs without fusetune."""
+    from fusetune.results import write_whole
     from fusetune_compiler import export as exports
     from fusetune_compiler.archive import LoadError
 
@@ -23,7 +24,7 @@ def export(
     if output.exists() and output.samefile(tuned):
         raise Failure(Exit.USAGE, f"The output would overwrite {tuned}. Name another with -o.")
     try:
-        output.write_bytes(exports.export(tuned.read_bytes()))
+        write_whole(output, exports.export(tuned.read_bytes()))
     except LoadError as error:
         raise Failure(Exit.REFUSED, str(error)) from error
     print(f"Wrote {output}")

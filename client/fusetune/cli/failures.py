@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
-from fusetune.cli.common import printable
+from fusetune.terminal import printable
 
 
 class Exit(IntEnum):

@@ -60,8 +60,8 @@ class LockFile:
         if len(found) > 1:
             message = f"{self.path} has this module for {' and '.join(found)}. Choose one with --target."
             raise Failure(Exit.USAGE, message)
-        for pin in found.values():
-            return pin
+        if found:
+            return found.popitem()[1]
         if not self.path.exists():
             cause = "does not exist"
         elif same:

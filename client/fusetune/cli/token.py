@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from fusetune.cli.common import print_table, transaction
+from fusetune.cli.common import transaction
+from fusetune.terminal import print_table
 
 app = typer.Typer(name="token", help="Manage access tokens, in the database itself.", no_args_is_help=True)
 

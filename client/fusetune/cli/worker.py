@@ -20,7 +20,7 @@ def worker(
 ) -> None:
     """Tune queued modules on this machine's device."""
     from fusetune.cli.logs import configure_logs
-    from fusetune.local import probe_devices
+    from fusetune.machine import probe_devices
 
     configure_logs()
     devices = probe_devices()
@@ -30,9 +30,9 @@ def worker(
 
 
 def work(device: "Device", heartbeat_file: Path | None = None) -> None:
-    from fusetune.local import open_tuner
     from fusetune_schemas.settings import Settings
     from fusetune_worker.jobs.worker import Worker
+    from fusetune_worker.tuner import Tuner
 
-    with database(queues=True) as opened, open_tuner(device) as tuner:
+    with database(queues=True) as opened, Tuner(device) as tuner:
         Worker(Settings(), opened, device.target, tuner, heartbeat_file).run()

@@ -40,10 +40,10 @@ def _is_stale(config_id: str) -> bool:
 
             with Client(patience=0) as client:
                 return not client.entry(config_id).served
-        from fusetune.cli.common import database
+        from fusetune.local import Local
         from fusetune_store import catalog
 
-        with database() as opened, opened.connect() as connection:
+        with Local() as local, local.database.connect() as connection:
             return not catalog.get_entry(connection, config_id).served
     return False
 

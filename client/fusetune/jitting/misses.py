@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass
 
 from fusetune.cli.failures import classify
-from fusetune.cli.report import progress_bar
 from fusetune.client import Client
 from fusetune.jitting.copies import PENDING, Copies
 from fusetune.jitting.lookup import Policy, log, warn_once
 from fusetune.local import Local
+from fusetune.progress import progress_bar
 from fusetune.results import TuneResult, write_whole
 from fusetune_compiler import archive
 from fusetune_compiler.backends import local_targets
