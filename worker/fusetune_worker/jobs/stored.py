@@ -1,24 +1,18 @@
 """A job's dealings with the cache, which are the same whether it came from the queue or not."""
 
-import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import sqlalchemy as sa
-import tenacity
 
 from fusetune_schemas.config import FusionSearch
 from fusetune_schemas.options import TuneOptions
 from fusetune_store import cache, catalog, counts
 from fusetune_store.cache import Shelf
-from fusetune_store.database import UNREACHABLE, Database
-from fusetune_worker.contract import Cancelled, Job, Known, Tuned
-
-Result = TypeVar("Result")
-
-log = logging.getLogger(__name__)
+from fusetune_store.database import Database
+from fusetune_worker.contract import Job, Known, Tuned
+from fusetune_worker.jobs.outages import Result, persist
 
 
 class Tunes(Protocol):
@@ -28,33 +22,6 @@ class Tunes(Protocol):
 class Answer(NamedTuple):
     config_id: str
     cached: bool
-
-
-def persist(
-    connect: Callable[[], AbstractContextManager[sa.Connection]],
-    action: Callable[[sa.Connection], Result],
-    give_up: Callable[[], bool],
-) -> Result:
-    """Do `action`, waiting out an outage of the database. Raises `Cancelled` on giving up."""
-
-    @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(UNREACHABLE),
-        wait=tenacity.wait_exponential(0.1, max=2),
-        stop=lambda _: give_up(),
-        before_sleep=_warn,
-    )
-    def attempt() -> Result:
-        with connect() as connection:
-            return action(connection)
-
-    try:
-        return attempt()
-    except tenacity.RetryError as error:
-        raise Cancelled from error
-
-
-def _warn(state: tenacity.RetryCallState) -> None:
-    log.warning("waiting for the database: %s", state.outcome and state.outcome.exception())
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import structlog
 
 from fusetune_schemas.constants import CODEGEN_EPOCH
 from fusetune_schemas.errors import ErrorCode, Refusal
+from fusetune_schemas.options import TuneOptions
 from fusetune_schemas.problems import ProblemCode, Rejection
 from fusetune_schemas.settings import Settings
 from fusetune_schemas.target import Target
@@ -20,9 +21,10 @@ from fusetune_store import fleet, runs
 from fusetune_store.cache import Shelf
 from fusetune_store.database import Database
 from fusetune_store.queue import Delivery, Queue
-from fusetune_worker.contract import Cancelled
+from fusetune_worker.contract import Cancelled, Known, Tuned
+from fusetune_worker.jobs.outages import Result, persist
 from fusetune_worker.jobs.pulse import Pulse, Watched
-from fusetune_worker.jobs.stored import Result, StoredJob, Tunes, persist
+from fusetune_worker.jobs.stored import Answer, StoredJob, Tunes
 
 log = structlog.get_logger()
 
@@ -89,7 +91,7 @@ class Worker:
             log.info("run started", attempt=claim.attempt)
             self.pulse.watched = watched = Watched(delivery)
             try:
-                self._tune(watched, claim)
+                self._tune(watched, claim.options)
             except Cancelled:
                 log.info("run stopped")
                 raise
@@ -101,29 +103,17 @@ class Worker:
             finally:
                 self.pulse.watched = None
 
-    def _tune(self, watched: Watched, claim: runs.Claim) -> None:
+    def _tune(self, watched: Watched, options: TuneOptions) -> None:
         def is_stopped() -> bool:
             return self.stopping.is_set() or watched.lost.is_set()
 
-        def read(reader: sa.Connection) -> bytes:
-            module = runs.read_module(reader, delivery.run_id)
-            if not runs.is_current(reader, delivery):  # Cancelling deletes the module, perhaps part-read.
-                raise Cancelled
-            return module
-
-        def finish(writer: sa.Connection) -> None:
-            if not runs.is_current(writer, delivery):
-                raise Cancelled
-            answer = job.record(writer, sha256, result)
-            runs.succeed(writer, delivery, *answer)
-            log.info("run succeeded", config=answer.config_id, cached=answer.cached)
-
-        delivery, shelf = watched.delivery, Shelf(self._target.id, claim.options.ranges)
-        job = StoredJob(self._database, shelf, claim.options, watched.report, is_stopped)
-        module = persist(self._database.connect, read, is_stopped)
-        result = self._tuner.tune(module, claim.options, job)
+        delivery, shelf = watched.delivery, Shelf(self._target.id, options.ranges)
+        job = StoredJob(self._database, shelf, options, watched.report, is_stopped)
+        module = persist(self._database.connect, lambda reader: _read(reader, delivery), is_stopped)
+        result = self._tuner.tune(module, options, job)
         sha256 = hashlib.sha256(module).hexdigest()
-        self._write(finish)
+        answer = self._write(lambda writer: _finish(writer, delivery, job, sha256, result))
+        log.info("run succeeded", config=answer.config_id, cached=answer.cached)
 
     def _fail(self, delivery: Delivery, code: ErrorCode, message: str) -> None:
         log.info("run failed", code=code, message=message)
@@ -131,3 +121,20 @@ class Worker:
 
     def _write(self, change: Callable[[sa.Connection], Result]) -> Result:
         return persist(self._database.write, change, self.stopping.is_set)
+
+
+def _read(reader: sa.Connection, delivery: Delivery) -> bytes:
+    module = runs.read_module(reader, delivery.run_id)
+    if not runs.is_current(reader, delivery):  # Cancelling deletes the module, perhaps part-read.
+        raise Cancelled
+    return module
+
+
+def _finish(
+    writer: sa.Connection, delivery: Delivery, job: StoredJob, sha256: str, result: Tuned | Known
+) -> Answer:
+    if not runs.is_current(writer, delivery):
+        raise Cancelled
+    answer = job.record(writer, sha256, result)
+    runs.succeed(writer, delivery, *answer)
+    return answer
