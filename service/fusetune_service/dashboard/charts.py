@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pygal
@@ -11,7 +11,7 @@ from pygal.etree import etree
 from pygal.util import compute_scale
 
 from fusetune_schemas.api import Bucket
-from fusetune_schemas.config import FusionSearch, Timing, Verdict
+from fusetune_schemas.config import FusionSearch, Timing, Trial, Verdict
 from fusetune_service.dashboard.formats import round_seconds, schedule, seconds
 
 _STYLE = pygal.style.Style(label_font_size=10, major_label_font_size=10, value_font_size=10)
@@ -79,24 +79,30 @@ def candidates(search: FusionSearch) -> Markup | None:
     dots = [
         _mark(
             (number, min(time, top)),
-            "winner"
-            if trial.knobs == search.knobs
-            else "tuned"
-            if trial.verdict is Verdict.TIMED
-            else "stock",
+            _colour(trial, search),
             tooltip=f"{seconds(time)}: {schedule(trial.knobs, tried)}",
         )
         for number, time, trial in timed
     ]
-    standing = [(number, time) for number, time, trial in timed if trial.verdict is Verdict.TIMED]
-    best = [min(time, top) for time in accumulate((time for _, time in standing), min)]
-    edges = [*(number for number, _ in standing), count + 0.5]
-    steps = [(edge, time) for step, time in enumerate(best) for edge in edges[step : step + 2]]
+    standing = [(number, min(time, top)) for number, time, trial in timed if trial.verdict is Verdict.TIMED]
     stock = [(edge, search.stock_seconds) for edge in (0.5, count + 0.5) if search.stock_seconds]
     chart.add("", stock, show_dots=False)
-    chart.add("", steps, show_dots=False)
+    chart.add("", _best_so_far(standing, count + 0.5), show_dots=False)
     chart.add("", dots, stroke=False)
     return _svg(chart, f"{len(timed)} candidates took from {seconds(min(times))} to {seconds(max(times))}")
+
+
+def _colour(trial: Trial, search: FusionSearch) -> str:
+    if trial.knobs == search.knobs:
+        return "winner"
+    return "tuned" if trial.verdict is Verdict.TIMED else "stock"
+
+
+def _best_so_far(standing: Sequence[tuple[int, float]], end: float) -> list[tuple[float, float]]:
+    """The corners of a staircase that falls at each candidate that beats all before it."""
+    treads = pairwise([*(number for number, _ in standing), end])
+    heights = accumulate((time for _, time in standing), min)
+    return [(edge, height) for tread, height in zip(treads, heights, strict=True) for edge in tread]
 
 
 def _span(bucket: Bucket) -> str:
