@@ -33,7 +33,7 @@ class Tuner:
 
     def tune(self, module: bytes, options: TuneOptions, job: Job) -> Tuned | Known:
         """Raises `Refusal` or `Cancelled`."""
-        job.report(0.0, "starting")
+        job.report(0.0, "reading the module")
         with ExitStack() as held, self._lab.job(job.should_stop):
             # Only once the module is read, so that neither a refusal nor a hit waits for another job.
             take_device = partial(held.enter_context, exclusive(self.device, job.should_stop))

@@ -55,7 +55,6 @@ def tune(
     def find_config() -> str | None:
         return None if options.force else job.find_config(identity.fingerprint)
 
-    job.report(0.0, "reading the module")
     identity = read(lab, module, options.ranges)
     if known := find_config():
         return Known(known)
