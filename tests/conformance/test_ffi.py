@@ -16,7 +16,7 @@ MEMBERS = {
     "FRAME_ARGUMENTS": "CallFrame, args.args",
     "FRAME_RESULTS": "CallFrame, rets.rets",
     "BUFFER_DATA": "Buffer, data",
-    "EXTENSION_TYPE": "Extension_Base, type",
+    "EXTENSION_TYPE": "Metadata_Extension, extension_base.type",
     "EXTENSION_METADATA": "Metadata_Extension, metadata",
     "METADATA_MAJOR": "Metadata, api_version.major_version",
     "METADATA_MINOR": "Metadata, api_version.minor_version",

@@ -110,7 +110,7 @@ def _refusals(signature, function):
     [
         ("f32[9]", jnp.sort, "not an op that kernels compute"),
         ("f32[0,3]", jnp.exp, "empty"),
-        ("f32[9]", lambda x: lax.complex(x, x) * 2, "of a type"),
+        ("f32[9]", lambda x: x.astype(jnp.complex64), "of a type"),
         ("f32[9]", lambda x: lax.reduce(x, np.float32(0), lax.sub, (0,)), "order of the elements"),
         ("f32[9]", _picking(_first_positive_and_least_index), "order of the elements"),
         ("f32[300]", _picking(_larger, np.int8), "order of the elements"),
