@@ -149,6 +149,11 @@ def test_a_total_order_stays_opaque():
     assert [ops(parse(text + kind).graph) for kind in ("FLOAT", "TOTALORDER")] == [["compare"], ["opaque"]]
 
 
+def test_a_power_of_integers_stays_opaque():
+    text = "x = {0}[2] parameter(0) \n ROOT r = {0}[2] power(x, x)"
+    assert [ops(parse(text.format(dtype)).graph) for dtype in ("f32", "s32")] == [["power"], ["opaque"]]
+
+
 @pytest.mark.parametrize("size", [3, 203])
 @pytest.mark.parametrize("dtype", DType, ids=str)
 def test_constants_keep_their_bits(dtype, size):

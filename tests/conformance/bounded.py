@@ -69,12 +69,6 @@ def _remainder(a, b):
     return np.fmod(a, b) if a.dtype.kind == "f" else a - _divide(a, b) * b
 
 
-def _power(a, b):
-    if a.dtype.kind == "f":
-        return np.power(a, b)
-    return np.where((b < 0) & (np.abs(a) != 1), np.zeros_like(a), np.power(a, b & b.dtype.type(63)))
-
-
 def _shift(function, kind):
     """NumPy, like StableHLO, shifts every bit out for a count that is negative or too large."""
     return lambda a, b: function(a.view(f"{kind}{a.itemsize}"), b.view(f"{kind}{a.itemsize}")).view(a.dtype)
@@ -138,7 +132,7 @@ _FUNCTIONS = {
     Op.NOT: (np.invert, 0),
     Op.OR: (np.bitwise_or, 0),
     Op.POPCOUNT: (lambda a: np.bitwise_count(_unsigned(a)).astype(a.dtype), 0),
-    Op.POWER: (_power, 4),
+    Op.POWER: (np.power, 4),
     Op.REMAINDER: (_remainder, 0),
     Op.ROUND_AWAY: (_round_away, 0),
     Op.ROUND_EVEN: (np.rint, 0),

@@ -156,6 +156,11 @@ def _bitcast_convert(instruction: Instruction) -> Sequence[Node] | None:
     return instruction.to(Op.BITCAST_CONVERT) if same_width else None
 
 
+def _power(instruction: Instruction) -> Sequence[Node] | None:
+    """Versions of XLA disagree on an integer's power from 64 up, so no one kernel could match them all."""
+    return instruction.to(Op.POWER) if instruction.types[0].dtype.is_float else None
+
+
 def _square(instruction: Instruction) -> Sequence[Node] | None:
     if instruction.types[0].dtype.numpy.kind == "c":
         return None
@@ -341,6 +346,7 @@ _SPELLINGS: dict[str, Spelling] = {
     "stablehlo.dot_general": _dot,
     "stablehlo.gather": _gather,
     "stablehlo.if": _if,
+    "stablehlo.power": _power,
     "stablehlo.reduce": _reduce,
     "stablehlo.reduce_window": _reduce_window,
     "stablehlo.scatter": _scatter,

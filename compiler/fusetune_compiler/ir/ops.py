@@ -48,7 +48,7 @@ class Op(Enum):
     NOT = "stablehlo.not", Role.ELEMENTWISE, 1
     OR = "stablehlo.or", Role.ELEMENTWISE, 1
     POPCOUNT = "stablehlo.popcnt", Role.ELEMENTWISE, 1
-    POWER = "stablehlo.power", Role.ELEMENTWISE, 70
+    POWER = "stablehlo.power", Role.ELEMENTWISE, 70  # of floats
     REMAINDER = "stablehlo.remainder", Role.ELEMENTWISE, 40
     ROUND_AWAY = "stablehlo.round_nearest_afz", Role.ELEMENTWISE, 3
     ROUND_EVEN = "stablehlo.round_nearest_even", Role.ELEMENTWISE, 1

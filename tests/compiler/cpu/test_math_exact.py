@@ -136,20 +136,6 @@ def test_booleans_add_as_or_and_multiply_as_and():
     check(Op.MULTIPLY, [x, y], x & y)
 
 
-@pytest.mark.parametrize("dtype", [DType.S8, DType.S32, DType.U8, DType.S64], ids=str)
-def test_integer_power_matches_stock(dtype):
-    x, y = combinations(dtype, 2)
-    tensor = f"tensor<{len(x)}x{dtype.mlir}>"
-    # JAX itself never emits this op for integers.
-    module = f"""func.func @main(%x: {tensor}, %y: {tensor}) -> {tensor} {{
-        %power = stablehlo.power %x, %y : {tensor}
-        return %power : {tensor}
-    }}"""
-    device = jax.devices("cpu")[0]
-    [expected] = device.client.compile_and_load(module, [device]).execute(jax.device_put([x, y], device))
-    check(Op.POWER, [x, y], expected)
-
-
 @pytest.mark.parametrize("dtype", HALVES, ids=str)
 def test_every_half_survives_a_bitcast_and_widens_exactly(dtype):
     halves = EVERY_HALF.view(dtype.numpy)

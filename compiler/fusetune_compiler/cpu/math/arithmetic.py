@@ -76,7 +76,6 @@ _INTEGER: dict[Op, Formula] = {
     Op.NOT: operator.invert,
     Op.OR: operator.or_,
     Op.POPCOUNT: lambda x: x.call("ctpop"),
-    Op.POWER: integers.power,
     Op.REMAINDER: integers.remainder,
     Op.SELECT: where,
     Op.SHIFT_LEFT: integers.shift_left,

@@ -1,7 +1,6 @@
 """Integer ops that LLVM leaves undefined somewhere. Here they give XLA's results everywhere."""
 
 from fusetune_compiler.cpu.math.primitives import F64, I1, intrinsic
-from fusetune_compiler.cpu.math.routines import routine
 from fusetune_compiler.cpu.math.value import Value, where
 
 
@@ -61,13 +60,3 @@ def minimum(x: Value, y: Value) -> Value:
 
 def sign(x: Value) -> Value:
     return where(x < 0, -1, where(x > 0, 1, x))
-
-
-@routine
-def power(base: Value, exponent: Value) -> Value:
-    """As in XLA, both are signed and six bits of the exponent count: more would overflow any base from 2."""
-    result, square = base.like(1), base
-    for bit in range(6):
-        result = where((exponent & (1 << bit)).equals(0), result, result * square)
-        square *= square
-    return where((exponent < 0) & abs(base).compare("!=", 1), 0, result)
