@@ -29,6 +29,7 @@ from fusetune_schemas.ranges import format_range
 
 DEFAULT_SERVER = "http://127.0.0.1:8000"
 _POLL_SECONDS = 0.5
+_PIECE_BYTES = 2**20
 
 
 class Client:
@@ -105,8 +106,12 @@ class Client:
             cached_only=cached_only,
             wait=wait,
         )
-        headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": uuid.uuid4().hex}
-        return self._call(Job, "POST", "/v1/jobs", query, content=module, headers=headers, wait=wait)
+        headers = {
+            "Content-Type": "application/octet-stream",
+            "Content-Length": str(len(module)),
+            "Idempotency-Key": uuid.uuid4().hex,
+        }
+        return self._call(Job, "POST", "/v1/jobs", query, content=_pieces(module), headers=headers, wait=wait)
 
     def job(self, job_id: str, *, wait: float = 0) -> Job:
         return self._call(Job, "GET", _path("jobs", job_id), WaitQuery(wait=wait), wait=wait)
@@ -157,6 +162,11 @@ class Client:
     ) -> Body:
         params = query and query.model_dump(mode="json", exclude_defaults=True)
         return parse(body, self._transport.request(method, path, params=params, **options))
+
+
+def _pieces(body: bytes) -> list[memoryview]:
+    """httpx copies the rest of a buffer after each partial send, which for a whole body is quadratic."""
+    return [memoryview(body)[start : start + _PIECE_BYTES] for start in range(0, len(body), _PIECE_BYTES)]
 
 
 def _path(*segments: str) -> str:

@@ -68,6 +68,14 @@ def test_a_lost_answer_is_retried_without_making_a_second_job(client, site, paus
     assert pauses[0] < 7 <= pauses[1]
 
 
+def test_a_module_of_several_pieces_arrives_whole_on_a_retry_too(client, site, pauses):
+    large = module().ljust(2_500_000)
+    site.tampers.append(lambda _: Response(status_code=502))
+    job = client.submit(large)
+    assert len(site.requests) == 2
+    assert site.submit(large).json()["run_id"] == job.run_id
+
+
 def test_patience_runs_out(site):
     site.tampers.append(lambda _: Response(None, 503, {"Retry-After": "9"}))
     with Client(site.url, patience=5) as client, pytest.raises(Rejection, match="503"):
