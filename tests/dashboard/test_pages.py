@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from fusetune_schemas.config import Outcome, Timing, Trial
+from fusetune_store import retention
 from tests.dashboard.helpers import config_of, fusion, store
 
 
@@ -87,3 +88,14 @@ def test_comparing_needs_a_second_config_and_warns_of_another_module(site):
 def test_the_service_loads_without_jax_or_numpy():
     program = "import sys, fusetune_service.app; print({'jax', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize("fate", ["pruned", "revoked"])
+def test_a_job_has_its_page_after_its_config_has_gone(site, fate):
+    job = site.tune()
+    assert "Open the config" in site.http.get(f"/jobs/{job['id']}").text
+    if fate == "pruned":
+        retention.prune_cache(site.database, days=None, max_bytes=0)
+    else:
+        site.http.delete(f"/v1/configs/{job['config_id']}")
+    assert "no longer stored" in site.http.get(f"/jobs/{job['id']}").raise_for_status().text

@@ -124,7 +124,7 @@ async def jobs_page(request: Request, api: Visit) -> Response:
 @router.get("/jobs/{job_id}")
 async def job_page(request: Request, api: Visit, job_id: Id) -> Response:
     job = await api.get(Job, "jobs", job_id)
-    entry = await api.get(CacheEntry, "configs", job.config_id, "entry") if job.config_id else None
+    entry = await _usable_entry(api, job.config_id) if job.config_id else None
     return await render(request, "job.html", job=job, entry=entry, targets=await _targets(api))
 
 
@@ -135,6 +135,12 @@ async def tune_page(request: Request, api: Visit) -> Response:
 
 async def _targets(api: Api) -> dict[str, TargetStatus]:
     return {target.id: target for target in await api.get(list[TargetStatus], "targets")}
+
+
+async def _usable_entry(api: Api, config_id: str) -> CacheEntry | None:
+    """None once the config is revoked or pruned, which its jobs outlive."""
+    found = await api.get(Page[CacheEntry], "configs", query={"search": config_id})
+    return next((entry for entry in found.items if entry.id == config_id), None)
 
 
 async def _siblings(api: Api, config: TunedConfig) -> tuple[CacheEntry, ...]:
