@@ -259,6 +259,13 @@ def test_a_search_that_was_cut_short_serves_while_the_keeper_continues_it(tuner)
     assert (len(tuner.modules), len(tuner.keepers)) == (1, 1)
 
 
+def test_a_search_that_was_cut_short_serves_while_the_server_continues_it(server, tuner):
+    tuner.script = {"needs_budget": 5}
+    assert is_tuned(jit(double, budget=1, server=server.url))
+    assert is_tuned(fusetune.jit(double, budget=5, server=server.url))
+    assert (len(tuner.modules), len(server.deliveries())) == (1, 1)
+
+
 def test_a_refused_module_warns_and_runs_stock(tuner):
     def refuse(*_):
         raise fusetune.Refusal("too_large", "It is huge.")

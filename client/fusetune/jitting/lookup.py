@@ -26,16 +26,15 @@ def find(module: bytes, name: str, platform: str, policy: Policy) -> Program | N
     """None where stock XLA is to run the module. No fault of the cache or the server stops the program."""
     server = policy.server or os.environ.get("FUSETUNE_SERVER")
     copies = Copies.here(platform)
-    tuned = _read_copy(copies, module, policy.budget)
-    if tuned is None:
-        from fusetune.jitting.misses import Miss
-
-        tuned = Miss(module, name, platform, copies, policy, server).resolve()
-    else:
+    if tuned := _read_copy(copies, module):
         with suppress(OSError):  # Copies may be in a read-only image.
             if copies.are_due:
                 copies.mark_checked()
                 copies.call_keeper(platform, server)
+    if tuned is None or _was_cut_short(tuned, policy.budget):
+        from fusetune.jitting.misses import Miss
+
+        tuned = Miss(module, name, platform, copies, policy, server).resolve() or tuned
     if tuned is None:
         log.info("%s runs on stock XLA: it is not tuned yet", name)
         return None
@@ -52,10 +51,14 @@ def warn_once(message: str) -> None:
     warnings.warn(f"fusetune.jit: {message}", RuntimeWarning, stacklevel=2)
 
 
-def _read_copy(copies: Copies, module: bytes, budget: float | None) -> Archive | None:
-    """None if it is absent or damaged, or if its search was cut short by a budget below `budget`."""
+def _read_copy(copies: Copies, module: bytes) -> Archive | None:
+    """None if it is absent or damaged."""
     try:
-        tuned = archive.read(copies.path(module).read_bytes())
+        return archive.read(copies.path(module).read_bytes())
     except (OSError, LoadError):
         return None
-    return tuned if tuned.document["complete"] or tuned.document["budget"] >= (budget or 0) else None
+
+
+def _was_cut_short(tuned: Archive, budget: float | None) -> bool:
+    """Whether `budget` would continue its search. With none stated, any copy will do."""
+    return not tuned.document["complete"] and tuned.document["budget"] < (budget or 0)
