@@ -53,7 +53,7 @@ class Checkup:
             count = catalog.list_entries(connection, ConfigQuery(limit=1)).total
             url = local.database.url
         place = url.database if local.database.embedded else f"{url.database} on {url.host}"
-        return f"{count} configs in {place}"
+        return f"{place}; configs: {count}"
 
     def devices(self) -> str:
         from fusetune.machine import probe_devices

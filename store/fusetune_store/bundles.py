@@ -15,7 +15,7 @@ from fusetune_schemas.base import Schema
 from fusetune_schemas.config import TunedConfig
 from fusetune_schemas.options import TuneOptions
 from fusetune_schemas.problems import ProblemCode, Rejection
-from fusetune_store import cache, catalog
+from fusetune_store import cache, catalog, fleet
 from fusetune_store.database import Database
 from fusetune_store.tables import configs, fingerprints
 
@@ -36,11 +36,11 @@ class Manifest(Schema):
     count: int
 
 
-def export(database: Database, path: Path, ids: Sequence[str] = (), target_id: str | None = None) -> int:
+def export(database: Database, path: Path, ids: Sequence[str] = (), target: str | None = None) -> int:
     """Write the configs `ids`, or else all configs and all revocations. Returns how many configs."""
     with database.connect() as connection:
         named = [catalog.get_usable_entry(connection, config_id) for config_id in ids]
-        entries = named or _every_entry(connection, target_id)
+        entries = named or _every_entry(connection, target)
         with zipfile.ZipFile(path, "w") as bundle:
             for index, entry in enumerate(entries):
                 record = _record(connection, entry)
@@ -64,11 +64,12 @@ def import_(database: Database, path: Path) -> int:
         ) from None
 
 
-def _every_entry(connection: sa.Connection, target_id: str | None) -> list[CacheEntry]:
+def _every_entry(connection: sa.Connection, target: str | None) -> list[CacheEntry]:
     """The revoked come first, so that on import they make way for their replacements."""
-    every = sa.select(configs.c.id).order_by(configs.c.revoked_at.is_(None), configs.c.created_at)
-    ids = connection.scalars(every.filter_by(target_id=target_id) if target_id else every).all()
-    return [catalog.get_entry(connection, config_id) for config_id in ids]
+    ids = sa.select(configs.c.id).order_by(configs.c.revoked_at.is_(None), configs.c.created_at)
+    if target:
+        ids = ids.filter_by(target_id=fleet.choose_target(fleet.list_targets(connection), target))
+    return [catalog.get_entry(connection, config_id) for config_id in connection.scalars(ids).all()]
 
 
 def _record(connection: sa.Connection, entry: CacheEntry) -> Record:

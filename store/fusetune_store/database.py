@@ -31,11 +31,14 @@ _POSTGRESQL_OPTIONS = {
 class Database:
     def __init__(self, url: str) -> None:
         self.url = sa.make_url(url)
-        if self.url.drivername in ("postgres", "postgresql"):
+        backend = self.url.get_backend_name()
+        self.embedded = backend == "sqlite"
+        if backend in ("postgres", "postgresql"):
             self.url = self.url.set(drivername="postgresql+psycopg")
-        self.embedded = self.url.get_backend_name() == "sqlite"
-        if self.embedded:
-            Path(self.url.database or "").parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        elif self.embedded and self.url.database and self.url.database != ":memory:":
+            Path(self.url.database).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        else:
+            raise sa.exc.ArgumentError("It must be postgresql://USER@HOST/NAME or sqlite:///FILE.")
         self._autocommit = self._engine(isolation_level="AUTOCOMMIT", skip_autocommit_rollback=True)
         self.engine = self._engine(pool_pre_ping=True)
 

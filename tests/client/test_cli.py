@@ -7,6 +7,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 from fusetune import Client
 from tests.fleet.fakes import TARGET
@@ -65,6 +66,20 @@ def test_the_version_is_the_distributions(fusetune):
 def test_a_bad_setting_is_named(fusetune, monkeypatch):
     monkeypatch.setenv("FUSETUNE_MAX_QUEUE", "many")
     assert "FUSETUNE_MAX_QUEUE" in fusetune("tune", "m.hlo", status=2)
+
+
+@pytest.mark.parametrize("url", ["mysql://db/fusetune", "sqlite://", "sqlite:///:memory:", "fusetune.db"])
+def test_a_database_that_cannot_serve_is_refused(fusetune, monkeypatch, url):
+    monkeypatch.setenv("FUSETUNE_DATABASE_URL", url)
+    assert "FUSETUNE_DATABASE_URL" in fusetune("cache", "list", status=2)
+
+
+def test_a_mistyped_cache_option_is_named(fusetune):
+    fusetune("tune", "m.hlo")
+    assert "--size" in fusetune("cache", "prune", "--size=lots", status=2)
+    assert TARGET.id in fusetune("cache", "export", "all.zip", "--target=gpu", status=1)
+    assert not Path("all.zip").exists()
+    assert fusetune("cache", "export", "all.zip", "--target=cpu") == "Configs exported: 1\n"
 
 
 def test_tokens_are_made_listed_and_revoked(fusetune):

@@ -7,11 +7,18 @@ import typer
 from typer import Argument, Option
 
 from fusetune.cli.common import database, transaction
+from fusetune.cli.failures import Exit, Failure
 from fusetune.terminal import print_table
 
 app = typer.Typer(name="cache", help="Manage stored configs, in the database itself.", no_args_is_help=True)
 
 Target = Annotated[str | None, Option(metavar="ID", help="Only this target's configs.")]
+
+
+def _size(text: str) -> int:
+    from pydantic import ByteSize, TypeAdapter
+
+    return TypeAdapter(ByteSize).validate_python(text)
 
 
 @app.command("list")
@@ -66,19 +73,21 @@ def revoke(config_id: str) -> None:
 @app.command()
 def prune(
     days: Annotated[float | None, Option(min=0, help="Drop configs unused for this long.")] = None,
-    size: Annotated[str | None, Option(help="Drop the least recently used beyond this, such as 5GB.")] = None,
+    size: Annotated[
+        int | None,
+        Option(parser=_size, metavar="BYTES", help="Drop the least recently used beyond this, such as 5GB."),
+    ] = None,
 ) -> None:
     """Drop old configs, except pinned ones. The limits default to the retention settings."""
-    from pydantic import ByteSize, TypeAdapter
-
     from fusetune_schemas.settings import Settings
     from fusetune_store import retention
 
     settings = Settings()
-    max_bytes = settings.max_cache_bytes if size is None else TypeAdapter(ByteSize).validate_python(size)
     with database() as opened:
         dropped = retention.prune_cache(
-            opened, settings.keep_configs_days if days is None else days, max_bytes
+            opened,
+            settings.keep_configs_days if days is None else days,
+            settings.max_cache_bytes if size is None else size,
         )
     print(f"Configs dropped: {dropped}")
 
@@ -92,6 +101,8 @@ def export(
     """Write configs to one file, for a site with no network."""
     from fusetune_store import bundles
 
+    if config_ids and target:
+        raise Failure(Exit.USAGE, "Name configs or a target, not both.")
     with database() as opened:
         print(f"Configs exported: {bundles.export(opened, file, config_ids or (), target)}")
 

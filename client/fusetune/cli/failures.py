@@ -60,10 +60,7 @@ def classify(error: Exception) -> Failure | None:
         case Rejection():
             return Failure(Exit.REFUSED, error.message)
         case pydantic.ValidationError():
-            is_setting = error.title == "Settings"
-            names = [".".join(map(str, fault["loc"])) for fault in error.errors()]
-            names = [f"FUSETUNE_{name.upper()}" if is_setting else name for name in names]
-            faults = (f"{name}: {fault['msg']}" for name, fault in zip(names, error.errors(), strict=True))
+            faults = (f"{_field(error.title, fault['loc'])}: {fault['msg']}" for fault in error.errors())
             return Failure(Exit.USAGE, "; ".join(faults))
         case sa.exc.ArgumentError():
             return Failure(Exit.USAGE, f"FUSETUNE_DATABASE_URL: {error}")
@@ -72,3 +69,9 @@ def classify(error: Exception) -> Failure | None:
         case OSError():
             return Failure(Exit.UNAVAILABLE, str(error))
     return None
+
+
+def _field(model: str, location: tuple[int | str, ...]) -> str:
+    """As the user wrote it."""
+    name = ".".join(map(str, location))
+    return f"FUSETUNE_{name.upper()}" if model == "Settings" else name
