@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from fusetune_compiler.ir.graph import Node, literal
-from fusetune_compiler.ir.ops import INTEGER_ATTRIBUTES, Op
+from fusetune_compiler.ir.ops import INTEGER_ATTRIBUTES, OTHER_ATTRIBUTES, Op
 from fusetune_compiler.ir.types import DType, TensorType
 
 _TYPED_FFI = "4 : i32"
@@ -91,7 +91,7 @@ def _convolution(node: Node) -> dict[str, str]:
 
 def _scatter(node: Node) -> dict[str, str]:
     numbers = dict(node.attributes)
-    promises = {key: str(numbers.pop(key)).lower() for key in ("indices_are_sorted", "unique_indices")}
+    promises = {key: str(numbers.pop(key)).lower() for key in OTHER_ATTRIBUTES[Op.SCATTER]}
     return promises | {"scatter_dimension_numbers": _numbers("scatter", numbers)}
 
 

@@ -59,6 +59,11 @@ class Node:
         operands = tuple(operands)
         return self if operands == self.operands else replace(self, operands=operands)
 
+    def with_regions(self, regions: Iterable["Graph"]) -> "Node":
+        """This node running `regions`: itself, if it already does."""
+        regions = tuple(regions)
+        return self if regions == self.regions else replace(self, regions=regions)
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:

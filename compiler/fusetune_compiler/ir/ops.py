@@ -118,6 +118,20 @@ class Op(Enum):
         """Whether it is a sum of products of two operands, which kernels compute as a dot."""
         return self in (Op.DOT, Op.CONVOLUTION)
 
+    @property
+    def commutes(self) -> bool:
+        """Whether its two operands may swap. These ops are associative too, but for rounding."""
+        return self in _COMMUTATIVE
+
+    @property
+    def is_control_flow(self) -> bool:
+        """Whether its regions are programs over whole tensors, which passes reach into."""
+        return self in _CONTROL_FLOW
+
+
+_COMMUTATIVE = frozenset({Op.ADD, Op.AND, Op.MAXIMUM, Op.MINIMUM, Op.MULTIPLY, Op.OR, Op.XOR})
+_CONTROL_FLOW = frozenset({Op.CASE, Op.WHILE})
+
 
 class Direction(Enum):
     EQ = "=="
@@ -168,3 +182,13 @@ INTEGER_ATTRIBUTES: dict[Op, tuple[str, ...]] = {
     Op.TRANSPOSE: ("permutation",),
 }
 """The attributes that are an int or a tuple of them. Unless an op is spelt specially, MLIR has the same."""
+
+OTHER_ATTRIBUTES: dict[Op, tuple[str, ...]] = {
+    Op.COMPARE: ("direction",),
+    Op.CONSTANT: ("value",),
+    Op.CONVOLUTION: ("precision",),
+    Op.DOT: ("precision",),
+    Op.FUSION: ("kind",),
+    Op.KERNEL: ("target", "config", "aliases"),
+    Op.SCATTER: ("indices_are_sorted", "unique_indices"),
+}

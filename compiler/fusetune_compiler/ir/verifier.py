@@ -3,21 +3,12 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from fusetune_compiler.ir.graph import Graph, Node
-from fusetune_compiler.ir.ops import INTEGER_ATTRIBUTES, Op, Role
+from fusetune_compiler.ir.ops import INTEGER_ATTRIBUTES, OTHER_ATTRIBUTES, Op, Role
 from fusetune_compiler.ir.types import DType, Shape, TensorType
 
 Claims = Iterator[tuple[bool, str]]
 """Things that must hold, each with what is wrong if it does not. Later claims rely on earlier ones."""
 
-_OTHER_ATTRIBUTES = {
-    Op.COMPARE: ("direction",),
-    Op.CONSTANT: ("value",),
-    Op.CONVOLUTION: ("precision",),
-    Op.DOT: ("precision",),
-    Op.SCATTER: ("indices_are_sorted", "unique_indices"),
-    Op.FUSION: ("kind",),
-    Op.KERNEL: ("target", "config", "aliases"),
-}
 _RETYPING = frozenset({Op.ABS, Op.BITCAST_CONVERT, Op.COMPARE, Op.CONVERT, Op.IS_FINITE})
 
 
@@ -41,7 +32,7 @@ def verify(graph: Graph) -> None:
 
 
 def _claims(node: Node) -> Claims:
-    keys = {*INTEGER_ATTRIBUTES.get(node.op, ()), *_OTHER_ATTRIBUTES.get(node.op, ())}
+    keys = {*INTEGER_ATTRIBUTES.get(node.op, ()), *OTHER_ATTRIBUTES.get(node.op, ())}
     yield node.op is Op.OPAQUE or node.attributes.keys() == keys, f"its attributes must be {sorted(keys)}"
     if node.op is Op.GET:
         whole = node.operands[0].result

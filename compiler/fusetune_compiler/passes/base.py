@@ -1,11 +1,10 @@
 """What a pass is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from fusetune_compiler.backend import Machine
 from fusetune_compiler.ir.graph import Graph, Node
-from fusetune_compiler.ir.ops import Op
 from fusetune_schemas.config import Decision
 
 
@@ -27,11 +26,10 @@ def everywhere(graph: Graph, rewrite: Callable[[Graph], Graph]) -> PassResult:
     """
 
     def inside(node: Node) -> Node:
-        if node.op not in (Op.WHILE, Op.CASE):
+        if not node.op.is_control_flow:
             return node
-        regions = tuple(everywhere(region, rewrite).graph for region in node.regions)
-        return node if regions == node.regions else replace(node, regions=regions)
+        return node.with_regions(everywhere(region, rewrite).graph for region in node.regions)
 
-    has_regions = any(node.op in (Op.WHILE, Op.CASE) for node in graph.nodes)
+    has_regions = any(node.op.is_control_flow for node in graph.nodes)
     result = rewrite(graph.rewrite(inside) if has_regions else graph)
     return PassResult(result, changed=result is not graph)

@@ -9,8 +9,6 @@ from fusetune_compiler.ir.graph import Graph, Node
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.passes.base import PassResult, everywhere
 
-_COMMUTATIVE = frozenset({Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR, Op.XOR})
-
 
 def cse(graph: Graph, machine: Machine) -> PassResult:
     return everywhere(graph, lambda region: region.rewrite(Numbering()))
@@ -25,5 +23,5 @@ class Numbering:
     def __call__(self, node: Node) -> Node:
         if node.op is Op.PARAMETER or not is_pure(node):
             return node
-        operands = frozenset(node.operands) if node.op in _COMMUTATIVE else node.operands
+        operands = frozenset(node.operands) if node.op.commutes else node.operands
         return self._first.setdefault((operation(node), operands), node)

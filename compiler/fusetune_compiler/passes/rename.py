@@ -17,9 +17,8 @@ def rename(graph: Graph, machine: Machine) -> PassResult:
         if node.op is Op.FUSION:
             name = next(names)
             return node if name == node.name else replace(node, name=name)
-        if node.op in (Op.WHILE, Op.CASE):
-            regions = tuple(region.rewrite(named) for region in node.regions)
-            return node if regions == node.regions else replace(node, regions=regions)
+        if node.op.is_control_flow:
+            return node.with_regions(region.rewrite(named) for region in node.regions)
         return node
 
     result = graph.rewrite(named)

@@ -12,7 +12,6 @@ from fusetune_compiler.ir.types import DType, Kind
 from fusetune_compiler.tiles.terms import Argument, Constant, Reducer, Term, apply, scalar, select
 
 _IDEMPOTENT = frozenset({Op.MAXIMUM, Op.MINIMUM, Op.AND, Op.OR})
-_COMMUTATIVE = _IDEMPOTENT | {Op.ADD, Op.MULTIPLY, Op.XOR}
 
 
 def monoid(op: Op, dtype: DType) -> Reducer:
@@ -34,7 +33,7 @@ def monoid_ops(region: Graph) -> list[Op] | None:
     """One commutative op for each result, if the region is no more than that."""
     count = len(region.results)
     for position, result in enumerate(region.results):
-        if result.op not in _COMMUTATIVE or set(result.operands) != set(region.parameters[position::count]):
+        if not result.op.commutes or set(result.operands) != set(region.parameters[position::count]):
             return None
     return [result.op for result in region.results]
 
