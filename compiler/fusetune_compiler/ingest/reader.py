@@ -7,8 +7,9 @@ from functools import cache
 from typing import Any
 
 from fusetune_compiler.ingest import guards
+from fusetune_compiler.ingest.instruction import Instruction
 from fusetune_compiler.ingest.locations import located, name_of
-from fusetune_compiler.ingest.spellings import Instruction, translate, translate_composite
+from fusetune_compiler.ingest.spellings import translate, translate_composite
 from fusetune_compiler.ingest.types import leaves
 from fusetune_compiler.ir.build import splat
 from fusetune_compiler.ir.graph import Graph, Node, parameter

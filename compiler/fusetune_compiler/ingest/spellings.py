@@ -1,45 +1,19 @@
 """From each way that MLIR spells an op to nodes with the attributes that `ir/ops.py` lists."""
 
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
 
-from fusetune_compiler.ingest import guards
+from fusetune_compiler.ingest import dimensions, guards
+from fusetune_compiler.ingest.instruction import Instruction
 from fusetune_compiler.ingest.types import elements
-from fusetune_compiler.ir.build import broadcast, full, results_of
-from fusetune_compiler.ir.graph import Graph, Node, constant
-from fusetune_compiler.ir.ops import INTEGER_ATTRIBUTES, Direction, Op, Precision, Role
+from fusetune_compiler.ir.build import broadcast, full
+from fusetune_compiler.ir.graph import Node, constant
+from fusetune_compiler.ir.ops import INTEGER_ATTRIBUTES, Direction, Op, Role
 from fusetune_compiler.ir.types import DType, TensorType
-
-
-@dataclass(frozen=True, slots=True)
-class Instruction:
-    """An MLIR op whose operands, types and regions are already ours."""
-
-    mlir: str
-    attributes: Any
-    operands: tuple[Node, ...]
-    types: tuple[TensorType, ...]
-    name: str
-    regions: tuple[Graph, ...] = ()
-    captures: int = 0
-
-    def to(self, op: Op, /, **attributes: Hashable) -> Sequence[Node]:
-        result = self.types[0] if len(self.types) == 1 else self.types
-        return results_of(Node(op, self.operands, result, attributes, self.regions, self.captures, self.name))
-
-    def integers(self, key: str, default: tuple[int, ...] = ()) -> tuple[int, ...]:
-        return _integers(self.attributes[key]) if key in self.attributes else default
-
-    def word(self, key: str) -> str:
-        """The member that an enum attribute names, or nothing."""
-        return re.findall(r"\w+", str(self.attributes[key]))[-1] if key in self.attributes else ""
-
 
 Spelling = Callable[[Instruction], Sequence[Node] | None]
 """Gives None for a use of the op that we do not model."""
@@ -49,13 +23,8 @@ _CHLO_IN_MHLO = {
     f"mhlo.{name}": f"chlo.{name}"
     for name in ["erf", "asin", "acos", "asinh", "acosh", "atanh", "sinh", "cosh"]
 }
-# The precision that means: multiply operands of this type as they are, and accumulate in f32.
-_PLAIN_ALGORITHMS = {
-    DType.BF16: Precision.DEFAULT,
-    DType.F16: Precision.DEFAULT,
-    DType.F32: Precision.HIGHEST,
-}
 _HINTS = frozenset({"xla_shape", "result_layout", "source_layout", "called_computations"})
+_DEFAULT_ACCURACY = re.compile(r"#\w+\.result_accuracy<\s*mode = #\S+<DEFAULT>>")
 
 
 def translate(instruction: Instruction) -> Sequence[Node]:
@@ -90,32 +59,14 @@ def _opaque(instruction: Instruction) -> Sequence[Node]:
     return instruction.to(Op.OPAQUE, **attributes | {"name": instruction.mlir})
 
 
-def _integers(attribute: Any) -> tuple[int, ...]:
-    if isinstance(attribute, ir.DenseIntElementsAttr):
-        return tuple(attribute[index] for index in range(len(attribute)))
-    return tuple(attribute)
-
-
 def _has_default_accuracy(instruction: Instruction) -> bool:
-    if "result_accuracy" not in instruction.attributes:
-        return True
-    return (
-        re.fullmatch(
-            r"#\w+\.result_accuracy<\s*mode = #\S+<DEFAULT>>", str(instruction.attributes["result_accuracy"])
-        )
-        is not None
-    )
+    accuracy = instruction.attributes.get("result_accuracy")
+    return accuracy is None or _DEFAULT_ACCURACY.fullmatch(str(accuracy)) is not None
 
 
 def _plain(op: Op) -> Spelling:
-    def spelling(instruction: Instruction) -> Sequence[Node]:
-        values = {key: instruction.attributes[key] for key in INTEGER_ATTRIBUTES.get(op, ())}
-        return instruction.to(
-            op,
-            **{key: v.value if isinstance(v, ir.IntegerAttr) else _integers(v) for key, v in values.items()},
-        )
-
-    return spelling
+    keys = INTEGER_ATTRIBUTES.get(op, ())
+    return lambda instruction: instruction.to(op, **{key: instruction.number(key) for key in keys})
 
 
 def _with_scalars_broadcast(op: Op) -> Spelling:
@@ -168,8 +119,8 @@ def _square(instruction: Instruction) -> Sequence[Node] | None:
 
 
 def _broadcast(instruction: Instruction) -> Sequence[Node]:
-    dimensions = range(len(instruction.integers("broadcast_sizes")), instruction.types[0].rank)
-    return instruction.to(Op.BROADCAST, broadcast_dimensions=tuple(dimensions))
+    trailing = range(len(instruction.integers("broadcast_sizes")), instruction.types[0].rank)
+    return instruction.to(Op.BROADCAST, broadcast_dimensions=tuple(trailing))
 
 
 def _bitcast(instruction: Instruction) -> Sequence[Node]:
@@ -182,111 +133,6 @@ def _bitcast(instruction: Instruction) -> Sequence[Node]:
         Op.BITCAST,
         operand_layout=instruction.integers("source_layout", tuple(range(operand.type.rank))[::-1]),
         result_layout=instruction.integers("result_layout", tuple(range(result.rank))[::-1]),
-    )
-
-
-def _numbers(attribute: Any, keys: Sequence[str]) -> dict[str, Any]:
-    values = {key: getattr(attribute, key) for key in keys}
-    return {key: value if isinstance(value, int) else tuple(value) for key, value in values.items()}
-
-
-def _gather(instruction: Instruction) -> Sequence[Node]:
-    numbers = stablehlo.GatherDimensionNumbers(instruction.attributes["dimension_numbers"])
-    attributes = _numbers(numbers, INTEGER_ATTRIBUTES[Op.GATHER][:-1])
-    return instruction.to(Op.GATHER, **attributes, slice_sizes=instruction.integers("slice_sizes"))
-
-
-def _precisions(instruction: Instruction) -> tuple[Precision, ...]:
-    """What a dot asks of its operands. Nothing, if it names an algorithm that no precision stands for."""
-    if "algorithm" not in instruction.attributes:
-        words = re.findall(r"[A-Z_]{4,}", str(instruction.attributes.get("precision_config", "")))
-        return tuple(map(Precision, words)) or (Precision.DEFAULT,)
-    algorithm = stablehlo.DotAlgorithm(instruction.attributes["algorithm"])
-    dtype = instruction.operands[0].dtype
-    inputs = {str(algorithm.lhs_precision_type), str(algorithm.rhs_precision_type)}
-    counts = {
-        algorithm.lhs_component_count,
-        algorithm.rhs_component_count,
-        algorithm.num_primitive_operations,
-    }
-    is_plain = (
-        inputs | {operand.dtype.mlir for operand in instruction.operands} == {dtype.mlir}
-        and str(algorithm.accumulation_type) == DType.F32.mlir
-        and counts == {1}
-    )
-    return (_PLAIN_ALGORITHMS[dtype],) if is_plain and dtype in _PLAIN_ALGORITHMS else ()
-
-
-def _dot(instruction: Instruction) -> Sequence[Node] | None:
-    if not (precision := _precisions(instruction)):
-        return None
-    keys = INTEGER_ATTRIBUTES[Op.DOT]
-    if instruction.mlir == Op.DOT.mlir:
-        numbers = _numbers(
-            stablehlo.DotDimensionNumbers(instruction.attributes["dot_dimension_numbers"]), keys
-        )
-    else:
-        numbers = dict(zip(keys, ((), (), (instruction.operands[0].type.rank - 1,), (0,)), strict=True))
-    return instruction.to(Op.DOT, **numbers, precision=(precision[0], precision[-1]))
-
-
-def _convolution(instruction: Instruction) -> Sequence[Node] | None:
-    attributes, spatial = instruction.attributes, instruction.types[0].rank - 2
-    if attributes["batch_group_count"].value != 1 or any(instruction.integers("window_reversal")):
-        return None
-    numbers = stablehlo.ConvDimensionNumbers(attributes["dimension_numbers"])
-    padding, precision = instruction.integers("padding", (0, 0) * spatial), _precisions(instruction)
-
-    def dimensions(tensor: str, *roles: str) -> tuple[int, ...]:
-        leading = (getattr(numbers, f"{tensor}_{role}_dimension") for role in roles)
-        return *leading, *getattr(numbers, f"{tensor}_spatial_dimensions")
-
-    return instruction.to(
-        Op.CONVOLUTION,
-        input_dimensions=dimensions("input", "batch", "feature"),
-        kernel_dimensions=dimensions("kernel", "output_feature", "input_feature"),
-        output_dimensions=dimensions("output", "batch", "feature"),
-        feature_group_count=attributes["feature_group_count"].value,
-        **{key: instruction.integers(key, (1,) * spatial) for key in INTEGER_ATTRIBUTES[Op.CONVOLUTION][4:7]},
-        padding_low=padding[::2],
-        padding_high=padding[1::2],
-        precision=(precision[0], precision[-1]),
-    )
-
-
-def _scatter(instruction: Instruction) -> Sequence[Node] | None:
-    if len(instruction.operands) != 3 or instruction.operands[0].type != instruction.types[0]:
-        return None
-    numbers = stablehlo.ScatterDimensionNumbers(instruction.attributes["scatter_dimension_numbers"])
-    keys = [key for key in INTEGER_ATTRIBUTES[Op.SCATTER] if key != "scatter_dims_to_operand_dims"]
-    return instruction.to(
-        Op.SCATTER,
-        **_numbers(numbers, keys),
-        scatter_dims_to_operand_dims=tuple(numbers.scattered_dims_to_operand_dims),
-        **{key: instruction.word(key) == "true" for key in ("indices_are_sorted", "unique_indices")},
-    )
-
-
-def _promoted(instruction: Instruction) -> Instruction:
-    """A reducer may be wider than its operands. Ours never is."""
-    dtypes = [result.dtype for result in instruction.types] * 2
-    converted = (
-        each if each.dtype is dtype else Node(Op.CONVERT, (each,), TensorType(dtype, each.shape))
-        for each, dtype in zip(instruction.operands, dtypes, strict=False)
-    )
-    return replace(instruction, operands=(*converted, *instruction.operands[len(dtypes) :]))
-
-
-def _reduce(instruction: Instruction) -> Sequence[Node]:
-    return _promoted(instruction).to(Op.REDUCE, dimensions=tuple(sorted(instruction.integers("dimensions"))))
-
-
-def _reduce_window(instruction: Instruction) -> Sequence[Node]:
-    rank = instruction.operands[0].type.rank
-    padding = instruction.integers("padding", (0, 0) * rank)
-    sizes = {key: instruction.integers(key, (1,) * rank) for key in INTEGER_ATTRIBUTES[Op.REDUCE_WINDOW][:4]}
-    return _promoted(instruction).to(
-        Op.REDUCE_WINDOW, **sizes, padding_low=padding[::2], padding_high=padding[1::2]
     )
 
 
@@ -326,7 +172,7 @@ def _custom_call(instruction: Instruction) -> Sequence[Node] | None:
 
 
 _SPELLINGS: dict[str, Spelling] = {
-    **{op.mlir: _plain(op) for op in Op if op.role is not Role.STRUCTURE or op in (Op.WHILE, Op.CASE)},
+    **{op.mlir: _plain(op) for op in Op if op.role is not Role.STRUCTURE or op.is_control_flow},
     **dict.fromkeys(("stablehlo.tuple", "mhlo.tuple", "mhlo.copy", "mhlo.add_dependency"), _identity),
     **dict.fromkeys(("sdy.sharding_constraint", "sdy.reshard", "mhlo.domain"), _identity),
     **dict.fromkeys(("stablehlo.create_token", "stablehlo.after_all"), _token),
@@ -340,15 +186,15 @@ _SPELLINGS: dict[str, Spelling] = {
     "stablehlo.broadcast": _broadcast,
     "stablehlo.clamp": _with_scalars_broadcast(Op.CLAMP),
     "stablehlo.compare": _compare,
-    "stablehlo.convolution": _convolution,
+    "stablehlo.convolution": dimensions.convolution,
     "stablehlo.custom_call": _custom_call,
-    "stablehlo.dot": _dot,
-    "stablehlo.dot_general": _dot,
-    "stablehlo.gather": _gather,
+    "stablehlo.dot": dimensions.dot,
+    "stablehlo.dot_general": dimensions.dot,
+    "stablehlo.gather": dimensions.gather,
     "stablehlo.if": _if,
     "stablehlo.power": _power,
-    "stablehlo.reduce": _reduce,
-    "stablehlo.reduce_window": _reduce_window,
-    "stablehlo.scatter": _scatter,
+    "stablehlo.reduce": dimensions.reduce,
+    "stablehlo.reduce_window": dimensions.reduce_window,
+    "stablehlo.scatter": dimensions.scatter,
     "stablehlo.select": _with_scalars_broadcast(Op.SELECT),
 }
