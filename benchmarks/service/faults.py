@@ -24,7 +24,6 @@ from tests.store.helpers import column
 LEASE = 3
 WORKERS = 4
 STORM_SECONDS = 60
-FAULT_SECONDS = 2.5
 
 
 class Storm:
@@ -41,8 +40,8 @@ class Storm:
         deck = [self.kill_worker] * 4 + [self.freeze_worker] * 3 + [self.stop_worker] * 2
         deck += [self.kill_service] * 2 + [self.crash_database]
         faults = self.random.sample(deck, len(deck)) + self.random.sample(deck, len(deck))
-        for fault in faults[: int(STORM_SECONDS / FAULT_SECONDS)]:
-            time.sleep(self.random.uniform(0.5, 1.5) * FAULT_SECONDS)
+        for fault in faults:
+            time.sleep(self.random.uniform(0.5, 1.5) * STORM_SECONDS / len(faults))
             self.thaw(older_than=2 * LEASE)
             self.restart_exited()
             fault()

@@ -23,7 +23,7 @@ def open_cluster(database, **settings):
     with TemporaryDirectory() as folder, server as postgresql:
         url = postgresql.create_database() if postgresql else f"sqlite:///{folder}/fusetune.db"
         with Cluster(folder, url, **settings) as cluster:
-            cluster.database_url, cluster.postgresql = url, postgresql
+            cluster.postgresql = postgresql
             cluster.run("migrate")
             yield cluster
 

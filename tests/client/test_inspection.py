@@ -13,6 +13,7 @@ from fusetune_compiler.backends import local_targets
 from fusetune_compiler.emit import to_stablehlo
 from fusetune_compiler.ingest import ingest
 from fusetune_compiler.ir.fingerprint import fingerprint
+from fusetune_store import cache
 from fusetune_worker.contract import Device
 from tests.fleet.fakes import Script, make_config
 from tests.store.postgresql import free_port
@@ -82,6 +83,14 @@ def test_bench_catches_a_wrong_module_and_the_wrong_file(fusetune, pack):
     assert "not a .tuned file" in fusetune("bench", "m.hlo", "m.hlo", status=1)
     Path("m.hlo").write_bytes(OTHER)
     assert "for another module" in fusetune("bench", "m.hlo", "m.tuned", status=1)
+
+
+def test_the_service_finds_a_kernel_where_the_compiler_puts_it(site):
+    config = make_config(Script(program=""))
+    tuned = archive.write(config, to_stablehlo(ingest(MODULE)), {}, {"f00d": "its source"})
+    with site.database.write() as connection:
+        cache.save_config(connection, cache.Shelf(config.target.id), config, tuned)
+    assert site.http.get(f"/v1/configs/{config.id}/sources/f00d").text == "its source"
 
 
 def test_doctor_passes_a_sound_install(fusetune, site):

@@ -37,6 +37,7 @@ def is_gone(process):
 class Cluster:
     def __init__(self, folder, database_url=None, **settings):
         self.folder = Path(folder)
+        self.database_url = database_url
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.client = Client(self.url)
