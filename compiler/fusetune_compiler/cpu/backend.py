@@ -73,6 +73,7 @@ class CpuSpace:
             row=1 << 15,
             column=schedule.column,
             depth=schedule.depth,
+            panel=schedule.panel << 8,
         )
         return lower(self._formula, policy, partial(schedule_nest, isa=self._isa, schedule=schedule))
 

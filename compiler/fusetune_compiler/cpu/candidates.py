@@ -33,6 +33,7 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
         "streaming": (0, 1) if large else (),
         "swap": (0, 1),
         "vectors": (2, 3, 4, 8) if outermost_dots(formula.stores) else (1, 2, 4, 8),
+        "panel": (0, 512, 1 << 20),
         "rows": (1, 2, 4),
         "keep": (3, 12, 1 << 9),
         "skip": (0, 64, 128),

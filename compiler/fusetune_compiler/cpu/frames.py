@@ -198,9 +198,7 @@ class Frame:
         lane, across = self.context.tiling.lane, access.contiguous
         if lane is None or across is None or across is lane or across not in self.spans:
             return None
-        indirect = any(
-            axis in child.axes for child in access.children[len(access.operands) :] for axis in (lane, across)
-        )
+        indirect = access.is_indirect(lane) or access.is_indirect(across)
         far = abs(access.offset.stride(lane) or 0) > WINDOW
         return across if far and not indirect and self.spans[across].length >= LEAST_TRANSPOSED else None
 

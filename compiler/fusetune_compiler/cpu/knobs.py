@@ -35,6 +35,8 @@ class Schedule:
     """The most rows that one program reduces."""
     depth: int = 4096
     """The most products that one program adds up."""
+    panel: int = 512
+    """Kibibytes of a dot's operand that every program may read, before a chain becomes several launches."""
     skip: int = 64
     """The rows for which masked blocks of a dot are skipped together, or 0 to skip none."""
     pairs: int = 1

@@ -1,6 +1,6 @@
 """Chooses a sweep's lane axis, register tile and loop order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fusetune_compiler.cpu.frames import LEAST_TRANSPOSED
 from fusetune_compiler.cpu.host import Isa
@@ -18,6 +18,7 @@ from fusetune_compiler.tiles.terms import (
     Store,
     Term,
     find,
+    find_dots,
     walk,
 )
 
@@ -35,6 +36,8 @@ def unit_cost(term: Term, lane: Axis | None) -> int:
         return term.op.cost
     if not isinstance(term, Access) or lane is None or lane not in term.axes or term.contiguous is lane:
         return 1
+    if term.is_indirect(lane):
+        return _GATHER
     stride = term.offset.stride(lane)
     if stride is not None and abs(stride) <= WINDOW:
         return 2 * abs(stride) + 1
@@ -46,11 +49,17 @@ def _transposable(access: Access, lane: Axis) -> bool:
     return far and access.contiguous is not None and access.contiguous.extent >= LEAST_TRANSPOSED
 
 
+def _across(terms: Iterable[Term], lane: Axis) -> Axis | None:
+    """The axis along which memory runs, for the first access that would have to be transposed."""
+    return next((t.contiguous for t in terms if isinstance(t, Access) and _transposable(t, lane)), None)
+
+
 def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[tuple[float, Axis]]:
     """Each axis with the cost of running vectors along it, the cheapest first."""
 
     # Around a dot, scalar work is mostly staged, and then has vectors of its own.
-    scalar = 0.125 if any(isinstance(term, Reduction) and term.factors for term in terms) else 1
+    outermost = outermost_dots(terms)
+    scalar = 4 / isa.vector_bytes if outermost else 1
 
     def cost(lane: Axis) -> float:
         span = grid.span(lane)
@@ -64,7 +73,8 @@ def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[tuple[floa
             if isinstance(term, Reduction) and term.factors:
                 # A dot is at its best when one side is a scalar, which a whole register block reuses.
                 sides = sum(lane in factor.axes for factor in term.factors)
-                total += grid.points(axes) * (1, 0, share * (1 if lane in term.bound else 3))[sides]
+                neither = 1 if term in outermost else scalar
+                total += grid.points(axes) * (neither, 0, share * (1 if lane in term.bound else 3))[sides]
         return total
 
     return sorted(((cost(axis), axis) for axis in reversed(_axes(terms, grid))), key=lambda pair: pair[0])
@@ -88,7 +98,7 @@ def _width(terms: Sequence[Term], span: int, isa: Isa) -> int:
 
 
 def outermost_dots(roots: Sequence[Term]) -> list[Reduction]:
-    dots = [reduction for reduction in find(Reduction, roots) if reduction.factors]
+    dots = find_dots(roots)
     nested = set(walk(value for dot in dots for value in dot.values))
     return [dot for dot in dots if dot not in nested]
 
@@ -145,9 +155,8 @@ def _loop_order(stores: Sequence[Store], axes: list[Axis], lane: Axis, schedule:
 def _plain_tile(
     large: Sequence[Term], order: list[Axis], lane: Axis, width: int, schedule: Schedule
 ) -> dict[Axis, int]:
-    across = [term.contiguous for term in large if isinstance(term, Access) and _transposable(term, lane)]
-    if across and across[0]:
-        return {lane: width, across[0]: width}
+    if across := _across(large, lane):
+        return {lane: width, across: width}
     heavy = sum(unit_cost(term, lane) for term in large) > _LARGE_BODY
     tile = {lane: width * max(1, schedule.vectors // (4 if heavy else 1))}
     if others := [axis for axis in order if axis is not lane]:
@@ -172,9 +181,14 @@ def _dot_tile(
         }
     rows = right if lane in left else left if lane in right else left or right
     span = grid.span(rows[-1]) if rows else 1
+    if span <= _MOST_ROWS and (across := _across(walk(dot.factors), lane)) and across in dot.bound:
+        # With too few rows to pay for packing, the other operand is transposed in registers.
+        return {lane: width, across: width} | dict.fromkeys(rows[-1:], span)
     registers = (isa.registers - 2) // siblings
+    # If one tile can hold all rows, the other operand is read just once.
+    tall = span if span * siblings <= _MOST_ROWS else min(span, 5)
     spare = max(1, 4 // span)  # With few rows, the registers go to longer runs of the other operand.
-    vectors = min(schedule.vectors * spare * isa.registers // 32 // siblings, registers // (min(span, 5) + 1))
+    vectors = min(schedule.vectors * spare * isa.registers // 32 // siblings, registers // (tall + 1))
     vectors = _balanced(-(-grid.span(lane) // width), max(1, vectors))
     tile = {lane: vectors * width, dot.bound[-1]: schedule.rows}
     return tile | {

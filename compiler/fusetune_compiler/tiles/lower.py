@@ -6,8 +6,9 @@ from functools import cache, lru_cache
 
 from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.ir.graph import postorder
+from fusetune_compiler.tiles.division import divide
 from fusetune_compiler.tiles.formula import Formula
-from fusetune_compiler.tiles.nests import Nest, Policy, divide
+from fusetune_compiler.tiles.nests import Nest, Policy
 from fusetune_compiler.tiles.program import (
     Accumulate,
     Close,

@@ -1,18 +1,11 @@
-"""Divides a formula into launches, and a launch into nests: stores that share one grid of programs.
-
-A reduction stays with the store that needs it while the two still leave enough parallel axes. Otherwise an
-earlier launch computes it into scratch; and if it has too few parallel axes itself, each program reduces a
-block of it and a later launch combines the blocks, in a fixed order and without atomics.
-"""
+"""Nests: stores that share one grid of programs, and the axes that such a grid may divide."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fusetune_compiler.indexing.expr import Variable, flatten
-from fusetune_compiler.indexing.maps import exprs
-from fusetune_compiler.ir.types import TensorType
+from fusetune_compiler.indexing.expr import Variable
 from fusetune_compiler.tiles.axes import major_first, substitute
 from fusetune_compiler.tiles.terms import (
     Access,
@@ -22,12 +15,11 @@ from fusetune_compiler.tiles.terms import (
     Block,
     Buffer,
     Load,
-    Memory,
     Reduction,
-    Result,
     Store,
     Term,
     find,
+    find_dots,
     points,
     rewrite,
     walk,
@@ -50,6 +42,8 @@ class Policy:
     """The most elements that a program reduces across it."""
     depth: int
     """The most products that a program adds up in a dot."""
+    panel: float = math.inf
+    """The most elements of a dot's operand that every program should have to read."""
 
 
 @dataclass(frozen=True)
@@ -118,146 +112,45 @@ def ordered_axes(terms: Sequence[Term]) -> list[Axis]:
     return [axis for axis in order if axis not in pieces]
 
 
-def divide(stores: Sequence[Store], policy: Policy) -> list[list[Nest]]:
-    """The nests of each launch."""
-    roots = _Stager(policy).run(tuple(stores))
-    writers = {root.buffer: root for root in roots}
-    levels: dict[Store, int] = {}
-
-    def level(root: Store) -> int:
-        if root not in levels:
-            sources = (writers[load.buffer] for load in find(Load, [root]) if load.buffer in writers)
-            levels[root] = max((level(source) + 1 for source in sources), default=0)
-        return levels[root]
-
-    launches: list[list[Nest]] = [[] for _ in range(max(map(level, roots)) + 1)]
-    for root in roots:
-        _join(launches[levels[root]], Nest((root,), _rows(root, policy)[0], _split_of(root)), policy)
-    return launches
-
-
-def _join(nests: list[Nest], new: Nest, policy: Policy) -> None:
-    """Add `new` to a nest with which it shares a good part of its memory traffic or work, if there is one."""
-    size = max(new.footprints.values())
-    large = [key for key, footprint in new.footprints.items() if footprint * 8 >= size]
-    for position, nest in enumerate(nests):
-        if not any(key in nest.footprints for key in large):
-            continue
-        rows, splits = nest.rows & new.rows, {nest.split, new.split} - {None}
-        if len(splits) > 1 or any(split and split.axis not in rows for split in splits):
-            continue
-        # A dot that loses an axis of its grid has every program read all of one operand.
-        own = set(nest.terms).symmetric_difference(new.terms)
-        if any(isinstance(term, Reduction) and term.factors for term in own) and nest.rows != new.rows:
-            continue
-        if all(_suffices(rows, each.rows, each.stores, policy) for each in (nest, new)):
-            nests[position] = Nest(nest.stores + new.stores, rows, nest.split or new.split)
-            return
-    nests.append(new)
-
-
-def _split_of(root: Store) -> Block | None:
-    return next((reduction.block for reduction in find(Reduction, [root]) if reduction.block), None)
-
-
 def streamed_axis(roots: Iterable[Term]) -> Axis | None:
     """The axis along which the largest load is contiguous."""
-    largest = max(find(Load, roots), key=lambda load: points(load.axes), default=None)
+    largest = _largest_load(roots)
     return largest.contiguous if largest else None
 
 
-def _parallelism(axes: Axes, roots: Iterable[Term], policy: Policy) -> int:
-    streamed = streamed_axis(roots)
-    return math.prod(-(-axis.extent // policy.run) if axis is streamed else axis.extent for axis in axes)
+def _largest_load(roots: Iterable[Term]) -> Load | None:
+    return max(find(Load, roots), key=lambda load: points(load.axes), default=None)
 
 
-def _suffices(fewer: Axes, rows: Axes, roots: Sequence[Term], policy: Policy) -> bool:
+def parallelism(axes: Axes, roots: Sequence[Term], policy: Policy) -> int:
+    """How many programs could divide `axes`. Each wants a run of the largest load, and in a dot it wants to
+    use that load for a run of results."""
+    largest = _largest_load(roots)
+    in_runs = {largest.contiguous} if largest else set()
+    if largest and find_dots(roots):
+        in_runs |= axes - largest.axes
+    return math.prod(-(-axis.extent // policy.run) if axis in in_runs else axis.extent for axis in axes)
+
+
+def suffices(fewer: Axes, rows: Axes, roots: Sequence[Term], policy: Policy) -> bool:
     """Whether the grid loses little by having only `fewer` of its `rows`."""
     if fewer == rows or work(walk(roots)) <= policy.small:
         return True
-    return _parallelism(fewer, roots, policy) >= min(policy.programs, _parallelism(rows, roots, policy))
+    return parallelism(fewer, roots, policy) >= min(policy.programs, parallelism(rows, roots, policy))
 
 
-def _rows(root: Store, policy: Policy) -> tuple[Axes, Reduction | None]:
-    """The axes that programs may divide, and the first reduction that would leave too few of them."""
-    split = _split_of(root)
+def nest_of(root: Store, policy: Policy) -> tuple[Nest, Reduction | None]:
+    """The nest of one store, and the first reduction that would leave it too few rows."""
+    reductions = find(Reduction, [root])
+    split = next((each.block for each in reductions if each.block), None)
 
     def spread(term: Term) -> Axes:
         return frozenset(split.axis if split and axis is split.index else axis for axis in term.axes)
 
     rows = spread(root)
-    for reduction in reversed(find(Reduction, [root])):
+    for reduction in reversed(reductions):
         fewer = rows & spread(reduction)
-        if (split and split.axis not in fewer) or not _suffices(fewer, rows, [root], policy):
-            return rows, reduction
+        if (split and split.axis not in fewer) or not suffices(fewer, rows, [root], policy):
+            return Nest((root,), rows, split), reduction
         rows = fewer
-    return rows, None
-
-
-class _Stager:
-    """Moves reductions into scratch until every store can have a grid."""
-
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
-        self._buffers = 0
-        self._blocks: dict[Axis, Block] = {}
-
-    def run(self, roots: tuple[Store, ...]) -> tuple[Store, ...]:
-        while True:
-            wanted = {each: block for each in find(Reduction, roots) if (block := self._wanted_block(each))}
-            # Siblings can share a nest only if they cut their axis alike.
-            for block in sorted(wanted.values(), key=lambda block: block.size):
-                self._blocks.setdefault(block.axis, block)
-            if wanted:
-                innermost = [each for each in wanted if wanted.keys().isdisjoint(walk(each.values))]
-                moves = {each: self._blocks[wanted[each].axis] for each in innermost}
-                roots = self._move(roots, dict(moves))
-            elif misfits := [misfit for root in roots if (misfit := _rows(root, self._policy)[1])]:
-                innermost = [each for each in misfits if set(misfits).isdisjoint(walk(each.values))]
-                roots = self._move(roots, dict.fromkeys(innermost))
-            else:
-                return roots
-
-    def _wanted_block(self, reduction: Reduction) -> Block | None:
-        if reduction.block:
-            return None
-        policy, length = self._policy, points(reduction.bound)
-        inner = [
-            each for each in find(Reduction, reduction.values) if not each.axes.isdisjoint(reduction.bound)
-        ]
-        shared = reduction.axes.intersection(*(each.axes for each in inner))
-        moving = [load for load in find(Load, [reduction]) if not load.axes.isdisjoint(reduction.bound)]
-        across = streamed_axis(moving) in reduction.axes
-        longest = policy.depth if reduction.factors else policy.column if across else policy.row
-        pieces = length / longest
-        effort = work(walk([reduction]))
-        available = _parallelism(shared, [reduction], policy)
-        if available < policy.programs:
-            pieces = max(pieces, min(effort / policy.small, 4 * policy.programs / available))
-        common = [axis for axis in reduction.bound if all(axis in each.axes for each in inner)]
-        axis = max(common or reduction.bound, key=lambda axis: axis.extent)
-        size = 1 << math.ceil(math.log2(max(axis.extent / max(pieces, 1), 1 if inner else 8)))
-        return Block(axis, size) if size < axis.extent else None
-
-    def _move(self, roots: tuple[Store, ...], moves: dict[Reduction, Block | None]) -> tuple[Store, ...]:
-        stores: list[Store] = []
-        replacements: dict[Term, Term] = {}
-        for whole, block in moves.items():
-            moved = Reduction(whole.bound, whole.values, whole.reducer, whole.precision, block)
-            order = [axis for axis in ordered_axes(walk([whole])) if axis in whole.axes]
-            order = [block.index, *order] if block else order
-            results = [Result(moved, position) for position in range(len(whole.values))]
-            new = [self._scratch(result, order) for result in results]
-            values: list[Term] = [Load(store.buffer, store.offset) for store in new]
-            if block:
-                combined = Reduction((block.index,), tuple(values), whole.reducer, None, None)
-                values = [Result(combined, position) for position in range(len(values))]
-            stores += new
-            replacements |= {Result(whole, position): value for position, value in enumerate(values)}
-        return (*stores, *rewrite(roots, replacements=replacements))
-
-    def _scratch(self, term: Term, order: list[Axis]) -> Store:
-        shape = tuple(axis.extent for axis in order)
-        buffer = Buffer(Memory.SCRATCH, self._buffers, TensorType(term.dtype.computed_as, shape))
-        self._buffers += 1
-        return Store(buffer, flatten(exprs(order), shape), term)
+    return Nest((root,), rows, split), None

@@ -151,6 +151,10 @@ class Access(Term):
     def expr(self) -> Expr:
         return self.offset
 
+    def is_indirect(self, axis: Axis) -> bool:
+        """Whether `axis` moves it by way of a value known only at run time."""
+        return any(axis in source.axes for source in self.children[len(self.operands) :])
+
     @cached_property
     def contiguous(self) -> Axis | None:
         """The axis along which neighbours are neighbours in memory, for a few elements at least."""
@@ -365,6 +369,10 @@ def walk(roots: Iterable[Term], until: Callable[[Term], bool] = lambda _: False)
 
 def find(kind: type[T], roots: Iterable[Term]) -> list[T]:
     return [term for term in walk(roots) if isinstance(term, kind)]
+
+
+def find_dots(roots: Iterable[Term]) -> list[Reduction]:
+    return [reduction for reduction in find(Reduction, roots) if reduction.factors]
 
 
 def rewrite(

@@ -64,6 +64,10 @@ class Group:
         self.work = merge.work
         self.has_dot |= producer.has_dot
 
+    def multiplies(self, operand: Node) -> bool:
+        """Whether `operand` may be read inside a dot."""
+        return self.has_dot and any(each.ranges for each in self.reads[operand])
+
     def _reading(self, node: Node, maps: Maps) -> Work:
         updated = self.root.op is Op.DYNAMIC_UPDATE_SLICE and node is self.root.operands[0]
         return (

@@ -54,7 +54,7 @@ class Queue:
         self._needed_outside = {*graph.results, *(operand for node in others for operand in node.operands)}
         self._plans: dict[Group, dict[Group, Merge]] = defaultdict(dict)
         self._verdicts: dict[Node, Verdict] = {}
-        self._heap: list[tuple[float, int, int]] = []
+        self._heap: list[tuple[bool, float, int, int]] = []
         self._nodes = graph.nodes
 
     def run(self) -> None:
@@ -63,7 +63,7 @@ class Queue:
             self._fuse(Verdict(self.groups[node], consumers, math.inf))
         self._score(list(self.groups))
         while self._heap:
-            loss, _, position = heapq.heappop(self._heap)
+            _, loss, _, position = heapq.heappop(self._heap)
             verdict = self._verdicts.get(self._nodes[position])
             if verdict and verdict.accepted and verdict.gain == -loss:
                 self._score(self._fuse(verdict))
@@ -75,8 +75,10 @@ class Queue:
             if node in self.groups and self._readers[node]:
                 verdict = self._verdicts[node] = self._judge(self.groups[node])
                 if verdict.accepted:
-                    # Among equals the last goes first, so that small producers join large consumers.
-                    heapq.heappush(self._heap, (-verdict.gain, -self._order[node], self._order[node]))
+                    # A dot evaluates its operands more than once, so work first has its chance to become the
+                    # epilogue of another. Among equals the last goes first: small producers join large users.
+                    waits = any(each.multiplies(node) for each in verdict.consumers)
+                    heapq.heappush(self._heap, (waits, -verdict.gain, -self._order[node], self._order[node]))
 
     def _judge(self, producer: Group) -> Verdict:
         readers = self._readers[producer.root]
