@@ -5,7 +5,7 @@ import random
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,13 +37,14 @@ class Device:
     beforehand. `aliases` gives, for some outputs, the input whose memory they take instead. It must fail if
     the kernel writes anywhere else.
     """
-    tf32: bool = False
+    reference: Reference = field(default_factory=Reference)
+    """It knows the liberties that the back end takes."""
 
 
 def check(case, device, walks=WALKS, *, whole=True):
     """Run the case as the passes cut it and, if `whole` and it can be, as one fusion."""
     module, arrays = case.module(), case.arrays()
-    expected = Reference(device.tf32)(module.graph, arrays)
+    expected = device.reference(module.graph, arrays)
     for each in expected:
         assert each.open.mean() < 0.25, "rounding leaves too much of this case's result open"
     graphs = [forced(optimise(module, device.backend.machine)[0]).graph]
@@ -52,7 +53,7 @@ def check(case, device, walks=WALKS, *, whole=True):
     examiner = Examiner(device, random.Random(case.name), walks)
     for graph in graphs:
         assert not (left := left_to_xla(graph)), f"{left} would be left to XLA"
-        results = Reference(fusion=examiner)(graph, arrays)
+        results = replace(device.reference, fusion=examiner)(graph, arrays)
         assert not (reason := fault([each.value for each in results], expected)), reason
 
 
@@ -121,7 +122,7 @@ class Examiner:
 
     def __call__(self, body, arrays):
         if (key := fingerprint(body)) not in self.kernels:
-            expected = Reference(self._device.tf32)(body, arrays)
+            expected = self._device.reference(body, arrays)
             for knobs, kernel in self.candidates(self._device.backend.space(body)):
                 try:
                     self._examine(body, kernel, arrays, expected)

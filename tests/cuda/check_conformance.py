@@ -5,7 +5,7 @@ import pytest
 
 from fusetune_worker.lab.lab import device_works
 from tests.conformance.cases import CASES
-from tests.cuda.helpers import check
+from tests.conformance.runner import check
 from tests.cuda.real import DEVICE
 
 

@@ -1,15 +1,17 @@
 """GPUs that are not there, and kernels for them."""
 
 import re
+from dataclasses import replace
 from functools import cache
-from unittest.mock import patch
 
 import jax
+import jax.numpy as jnp
 
 from fusetune_compiler import archive
 from fusetune_compiler.cuda.assemble import Ptx, assemble
 from fusetune_compiler.cuda.backend import CudaBackend
 from fusetune_compiler.cuda.gpu import Gpu
+from fusetune_compiler.cuda.stencils import merge_stencils
 from fusetune_compiler.emit import to_stablehlo, with_kernels
 from fusetune_compiler.ir.fingerprint import fingerprint
 from fusetune_compiler.ir.ops import Op
@@ -18,7 +20,7 @@ from fusetune_compiler.passes.pipeline import optimise
 from fusetune_schemas.config import Timing, TunedConfig
 from fusetune_schemas.target import Target
 from tests.compiler.helpers import trace
-from tests.conformance import bounded, runner
+from tests.conformance import bounded
 from tests.conformance.reference import Reference
 from tests.conformance.runner import as_one_fusion, nodes
 
@@ -54,6 +56,18 @@ def traced(function, signature, **jit_options):
         return trace(function, *shapes, **jit_options)
 
 
+def diffusion(u, steps=2):
+    for _ in range(steps):
+        u = u + 0.1 * sum(jnp.roll(u, shift, axis) for shift in (1, -1) for axis in range(u.ndim))
+    return u
+
+
+def standardised(x, axes=(0,)):
+    wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    centred = wide - wide.mean(axes, keepdims=True)
+    return (centred * jax.lax.rsqrt(wide.var(axes, keepdims=True) + 1e-5)).astype(x.dtype)
+
+
 def first_kernel(backend, fusion, **knobs):
     space = backend.space(fusion)
     return space.compile({**space.seeds()[0], **knobs})
@@ -62,6 +76,7 @@ def first_kernel(backend, fusion, **knobs):
 def rewritten(module, backend):
     """`module` with the first seed of each of its fusions."""
     cut, _ = optimise(module, backend.machine)
+    cut = replace(cut, graph=merge_stencils(cut.graph, backend.machine).graph)
     bodies = {
         fingerprint(node.regions[0]): node.regions[0] for node in nodes(cut.graph) if node.op is Op.FUSION
     }
@@ -80,9 +95,7 @@ class Rescaling(Reference):
         return super()._node(node, operands)
 
 
-def check(case, device, **options):
-    with patch.object(runner, "Reference", Rescaling):
-        runner.check(case, device, **options)
+REFERENCE = Rescaling(tf32=True)
 
 
 def tuned_file(module, target=None, objects=None):

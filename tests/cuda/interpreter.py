@@ -31,9 +31,15 @@ _LIBDEVICE = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
 }
 _INSTRUCTIONS = {
-    "ex2.approx.ftz.f32": lambda x: np.where(x < -126, 0, np.exp2(x)),
+    "ex2.approx.ftz.f32": lambda x: _flushed(np.exp2(x)),
+    "rcp.approx.ftz.f32": lambda x: _flushed(1 / _flushed(x)),
+    "rsqrt.approx.ftz.f32": lambda x: 1 / np.sqrt(_flushed(x)),
     "tanh.approx.f32": lambda x: np.tanh(x) * (1 - 2.0**-11),  # As far off as the PTX manual allows.
 }
+
+
+def _flushed(x):
+    return np.where(abs(x) < 2.0**-126, x * 0, x)
 
 
 @cache
@@ -119,7 +125,7 @@ def _reduce(operand, axis, combiner):
     return results if isinstance(operand, tuple) else results[0]
 
 
-def _range(*bounds, num_stages):
+def _range(*bounds, num_stages=None, flatten=False):
     numbers = (bound if isinstance(bound, int) else bound.handle.data.item() for bound in bounds)
     return (_tensor(np.int32(step), tl.int32, ()) for step in range(*numbers))
 

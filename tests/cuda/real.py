@@ -15,6 +15,7 @@ from fusetune_compiler.runtime import as_function
 from fusetune_schemas.target import Platform
 from fusetune_worker.verify.guard import guarded
 from tests.conformance.runner import Device
+from tests.cuda.helpers import REFERENCE
 
 TARGET = local_targets()[0]
 BACKEND = open_backend(TARGET)
@@ -49,4 +50,4 @@ def execute(kernel, inputs, buffers, aliases):
         return [np.asarray(result) for result in function(*jax.device_put(list(inputs)))]
 
 
-DEVICE = Device(BACKEND, execute, tf32=ON_GPU)
+DEVICE = Device(BACKEND, execute, REFERENCE) if ON_GPU else Device(BACKEND, execute)

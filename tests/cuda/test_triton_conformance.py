@@ -9,15 +9,15 @@ from fusetune_compiler.cuda import candidates
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.passes.pipeline import optimise
 from tests.conformance.cases import CASES
-from tests.conformance.runner import Device, forced, nodes
+from tests.conformance.runner import Device, check, forced, nodes
 from tests.cuda import interpreter
-from tests.cuda.helpers import A100, H100, SMALL, check, compiling, first_kernel, rendering
+from tests.cuda.helpers import A100, H100, REFERENCE, SMALL, compiling, first_kernel, rendering
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_in_the_interpreter(case, monkeypatch):
     """The interpreter is slow, so large cases try one seed unless more walks are asked for."""
-    device = Device(rendering(SMALL), interpreter.execute, tf32=True)
+    device = Device(rendering(SMALL), interpreter.execute, REFERENCE)
     if "CONFORMANCE_WALKS" in os.environ or sum(array.size for array in case.arrays()) < 10_000:
         check(case, device)
     else:

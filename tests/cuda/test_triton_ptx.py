@@ -13,7 +13,17 @@ from fusetune_compiler.cuda.backend import CudaBackend
 from fusetune_compiler.cuda.knobs import Schedule
 from fusetune_compiler.cuda.workshop import in_subprocess
 from tests.conformance.cases import adam, causal, einsum, layer_norm
-from tests.cuda.helpers import A100, H100, assembled, compiling, first_kernel, fusion_of, traced
+from tests.cuda.helpers import (
+    A100,
+    H100,
+    assembled,
+    compiling,
+    diffusion,
+    first_kernel,
+    fusion_of,
+    standardised,
+    traced,
+)
 
 MATRICES = "bf16[4096,4096] bf16[4096,4096]"
 
@@ -78,6 +88,30 @@ def test_no_tf32_where_stock_might_not_use_it(function, signature):
     text = ptx(function, signature)
     assert "tf32" not in text
     assert "fma.rn.f32" in text
+
+
+def test_a_patch_moves_vectors_and_needs_no_shared_memory():
+    (call,) = calls(diffusion, "f32[4096,4096]")
+    text = call.config["kernel_data"]
+    assert text.count("ld.global.v4") > 4 * text.count("ld.global.b32")
+    assert (text.count("st.global.v4"), call.config["shared_mem_bytes"]) == (text.count("st.global"), 0)
+    assert "shfl" not in text
+
+
+def test_a_piece_is_loaded_once_for_its_mean_and_its_distances():
+    text = calls(standardised, "bf16[65536,256]")[0].config["kernel_data"]
+    assert set(re.findall(r"\bld\.global\S*", text)) == {"ld.global.v4.b32"}
+    assert "bra" not in text
+
+
+def test_resident_programs_keep_their_pipeline():
+    (call,) = calls(jnp.matmul, MATRICES, resident=1)
+    assert call.config["grid_x"] == H100.multiprocessors
+    assert "cp.async.wait_group" in call.config["kernel_data"]
+
+
+def test_a_limit_on_registers_reaches_the_assembler():
+    assert ".maxnreg 64" in ptx(jax.nn.softmax, "bf16[1024,50000]", registers=64, warps=16)
 
 
 def test_a_kernel_takes_exactly_the_pointers_that_xla_passes():

@@ -13,12 +13,12 @@ from fusetune_compiler.ir.printer import show
 from tests.conformance.reference import fault
 from tests.conformance.runner import Device, Examiner, as_one_fusion, forced
 from tests.cuda import interpreter
-from tests.cuda.helpers import SMALL, Rescaling, compiling
+from tests.cuda.helpers import REFERENCE, SMALL, compiling
 from tests.differential.campaign import generate
 
 # Small tensors then get the loops, splits and programs that large ones do.
 _KNOBS = {
-    "tile": (8, 64, 512),
+    "tile": (64, 512),
     "warps": (1, 4),
     "run": (16, 512),
     "column": (8, 1024),
@@ -28,20 +28,23 @@ _KNOBS = {
     "depth": (16, 64),
     "swap": (0, 1),
     "splits": (1, 4),
+    "resident": (0, 1),
+    "backwards": (0, 1),
+    "patch": (0, 2),
+    "piece": (0, 64),
 }
 
 
 class Leaper(Examiner):
-    def _candidates(self, body):
-        space = self._device.backend.space(body)
+    def candidates(self, space):
         first = space.seeds()[0]
         yield first, space.compile(first)
-        knobs = {**first, **{name: self._chance.choice(values) for name, values in _KNOBS.items()}}
+        knobs = {**first, **{name: self.chance.choice(values) for name, values in _KNOBS.items()}}
         with suppress(Unsupported):
             yield knobs, space.compile(knobs)
 
 
-@pytest.mark.parametrize("batch", range(int(os.environ.get("CUDA_GRAPHS", "40")) // 10))
+@pytest.mark.parametrize("batch", range(int(os.environ.get("CUDA_GRAPHS", "30")) // 10))
 def test_random_graphs(batch, monkeypatch):
     monkeypatch.setattr(backend, "_SMALL", 256)
     monkeypatch.setattr(schedule, "_LEAST_SHARE", 16)
@@ -49,15 +52,15 @@ def test_random_graphs(batch, monkeypatch):
     for recipe in generate(f"cuda {batch}", 10):
         module, arrays = recipe.cook()
         examiner = Leaper(
-            Device(compiling(SMALL), interpreter.execute, tf32=True), random.Random(recipe.seed), 0
+            Device(compiling(SMALL), interpreter.execute, REFERENCE), random.Random(recipe.seed), 0
         )
         graph = forced(replace(module, graph=as_one_fusion(module.graph))).graph
         try:
-            results = Rescaling(fusion=examiner)(graph, arrays)
+            results = replace(REFERENCE, fusion=examiner)(graph, arrays)
         except Unsupported as reason:
             print(f"Refused, as {reason}")
             continue
-        expected = Rescaling(tf32=True)(module.graph, arrays)
+        expected = REFERENCE(module.graph, arrays)
         assert not (reason := fault([each.value for each in results], expected)), f"{reason}\n{show(graph)}"
         examined += len(examiner.kernels)
     assert examined

@@ -137,6 +137,7 @@ class Peak:
         self._tile, self._combiners, self._weight = tile, combiners, weight
         self._reducer = monoid(Op.MAXIMUM, weight.dtype.computed_as)
         self.value = _start(tile, tile.dimensions(weight.axes - {weight.axis}), *self._reducer.identity)
+        self.totals = [self.value]
 
     def advance(self) -> Value:
         """Take in a tile of scores, and return their weights."""
@@ -152,6 +153,12 @@ class Peak:
         return Value(
             code.let(self._exp(f"{scores.text} - {shift.along(scores.axes)}")), scores.axes, peak.held
         )
+
+    def add(self) -> None:
+        """As the accumulator of the scores' maximum. `advance` has taken them in."""
+
+    def close(self) -> list[Value]:
+        return self.totals
 
     def rescale(self, total: Value) -> None:
         self._tile.code.line(f"{total.text} *= {self._shrink.along(total.axes)}")

@@ -25,6 +25,8 @@ class Source:
     """The element type of each parameter, by NumPy's name."""
     warps: int
     capability: int
+    registers: int | None
+    """The most for a thread, unless that is left to the assembler."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ def _triton_ptx(source: Source) -> tuple[str, dict[str, Any]]:
     options = backend.parse_options(
         {
             "num_warps": source.warps,
+            "maxnreg": source.registers,
             "ptx_version": PTX_VERSION,
             "enable_reflect_ftz": False,  # Stock XLA keeps denormals on a GPU.
             "sanitize_overflow": False,

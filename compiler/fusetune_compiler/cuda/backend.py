@@ -9,11 +9,13 @@ from fusetune_compiler.backend import Call, Kernel, Machine, Unsupported, distin
 from fusetune_compiler.cuda import candidates
 from fusetune_compiler.cuda.assemble import Ptx, Source
 from fusetune_compiler.cuda.custom_call import TARGET, launch_config
-from fusetune_compiler.cuda.gpu import Gpu
+from fusetune_compiler.cuda.gpu import REGISTERS, WARP, Gpu
 from fusetune_compiler.cuda.knobs import Schedule
 from fusetune_compiler.cuda.launches import MAX_POINTERS, Rendered, render_launch
 from fusetune_compiler.cuda.matrices import outermost, products
+from fusetune_compiler.cuda.rolls import wrap_rolls
 from fusetune_compiler.cuda.schedule import schedule_nest
+from fusetune_compiler.cuda.variance import in_one_pass
 from fusetune_compiler.cuda.workshop import Assembler, Workshop, in_subprocess
 from fusetune_compiler.ir.graph import Graph
 from fusetune_compiler.tiles.aliasing import in_place
@@ -30,7 +32,6 @@ MOST_SPILLED_BYTES = 128
 """For each thread. A few spills outside the main loop can be the price of the best tile."""
 _SMALL = 1 << 17
 """Element operations that one program does in about the time of a launch."""
-_WARP, _REGISTERS = 32, 1 << 16
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class CudaBackend:
         )
 
     def space(self, fusion: Graph) -> "CudaSpace":
-        return CudaSpace(formula(fusion), self.gpu, Workshop(self.assembler, self.compilers))
+        return CudaSpace(formula(wrap_rolls(fusion)), self.gpu, Workshop(self.assembler, self.compilers))
 
 
 class CudaSpace:
@@ -103,14 +104,13 @@ class CudaSpace:
             column=schedule.column,
             depth=math.ceil(contracted / schedule.splits),
         )
+        rewritten = in_one_pass(self._formula, schedule.piece)
         program = lower(
-            guard_masks(self._formula) if schedule.skip and self._products else self._formula,
+            guard_masks(rewritten) if schedule.skip and self._products else rewritten,
             policy,
             partial(schedule_nest, multiprocessors=self._gpu.multiprocessors, schedule=schedule),
         )
-        launches = tuple(
-            render_launch(each, program, schedule, self._gpu.capability) for each in program.launches
-        )
+        launches = tuple(render_launch(each, program, schedule, self._gpu) for each in program.launches)
         written = [number for launch in launches for number in launch.writes]
         if len(set(written)) < len(written):
             raise Unsupported("two launches would write one buffer")
@@ -118,10 +118,10 @@ class CudaSpace:
 
     def _call(self, launch: Rendered, ptx: Ptx) -> Call:
         """XLA checks none of these limits before it launches."""
-        threads, limit = launch.source.warps * _WARP, self._gpu.architecture.shared_bytes
+        threads, limit = launch.source.warps * WARP, self._gpu.architecture.shared_bytes
         if ptx.shared_bytes > limit:
             raise Unsupported(f"it needs {ptx.shared_bytes} bytes of shared memory, and there are {limit}")
-        if ptx.registers * threads > _REGISTERS:
+        if ptx.registers * threads > REGISTERS:
             raise Unsupported(f"it needs {ptx.registers} registers for each of {threads} threads")
         if ptx.spilled_bytes > MOST_SPILLED_BYTES:
             raise Unsupported(f"each thread spills {ptx.spilled_bytes} bytes of registers")

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from fusetune_compiler.cuda.gpu import Gpu
+from fusetune_compiler.cuda.gpu import MOST_REGISTERS, Gpu
 from fusetune_compiler.cuda.knobs import Schedule
 from fusetune_compiler.cuda.matrices import LEAST_SIDE, Product, outermost, products
+from fusetune_compiler.cuda.patches import ROWS, patch_sides
 from fusetune_compiler.cuda.schedule import oriented, power_of_two
+from fusetune_compiler.cuda.variance import variances
 from fusetune_compiler.ir.types import DType
+from fusetune_compiler.tiles.nests import Nest, streamed_axis
 from fusetune_compiler.tiles.terms import Load, Reduction, Store, find, points
 
 _ROW_IN_REGISTERS = 1 << 15
@@ -15,6 +18,7 @@ _ROW_IN_REGISTERS = 1 << 15
 _SPREAD = 16
 _SIDES = (16, 32, 64, 128, 256)
 _WARPS = (1, 2, 4, 8, 16, 32)
+_REGISTERS = (64, 128, MOST_REGISTERS)
 
 _PLAIN_STEPS: Mapping[str, Sequence[int]] = {
     "warps": _WARPS,
@@ -24,6 +28,16 @@ _PLAIN_STEPS: Mapping[str, Sequence[int]] = {
     "column": (256, 1024, 4096),
     "run": (128, 512, 4096),
     "online": (0, 1),
+    "backwards": (0, 1),
+    "piece": (0, *(1 << shift for shift in range(6, 14))),
+    "registers": _REGISTERS,
+}
+_PATCH_STEPS: Mapping[str, Sequence[int]] = {
+    "patch": (1, 2, 4, 8, 16),
+    "warps": _WARPS[:4],
+    "run": (128, 512, 4096),
+    "streaming": (0, 1),
+    "registers": _REGISTERS,
 }
 _PRODUCT_STEPS: Mapping[str, Sequence[int]] = {
     "stages": (1, 2, 3, 4, 5, 6),
@@ -34,6 +48,7 @@ _PRODUCT_STEPS: Mapping[str, Sequence[int]] = {
     "swap": (0, 1),
     "splits": (1, 2, 4, 8, 16, 32, 64),
     "group": (1, 4, 8, 16),
+    "resident": (0, 1, 2),
     "skip": (0, 1),
     "spread": (1, _SPREAD, 4 * _SPREAD),
     "streaming": (0, 1),
@@ -43,7 +58,7 @@ _PRODUCT_STEPS: Mapping[str, Sequence[int]] = {
 def seeds(stores: Sequence[Store], gpu: Gpu) -> Iterator[Schedule]:
     found = products(stores)
     if not found:
-        yield from _plain_seeds(stores)
+        yield from (*_patch_seeds(stores), *_variance_seeds(stores), *_plain_seeds(stores))
         return
     outer = outermost(found)
     for seed in (
@@ -55,15 +70,33 @@ def seeds(stores: Sequence[Store], gpu: Gpu) -> Iterator[Schedule]:
 
 
 def steps(here: Schedule, *, has_products: bool) -> Iterator[Schedule]:
-    if not has_products:  # A program twice or half the size, with the same work for each thread.
+    knobs = _PRODUCT_STEPS if has_products else _PATCH_STEPS if here.patch else _PLAIN_STEPS
+    if knobs is _PLAIN_STEPS:  # A program twice or half the size, with the same work for each thread.
         if here.warps < _WARPS[-1]:
             yield replace(here, tile=here.tile * 2, warps=here.warps * 2)
         if here.warps > _WARPS[0]:
             yield replace(here, tile=here.tile // 2, warps=here.warps // 2)
-    for name, values in (_PRODUCT_STEPS if has_products else _PLAIN_STEPS).items():
+    for name, values in knobs.items():
         current = getattr(here, name)
         below, above = [v for v in values if v < current], [v for v in values if v > current]
         yield from (replace(here, **{name: value}) for value in (*above[:1], *below[-1:]))
+
+
+def _patch_seeds(stores: Sequence[Store]) -> Iterator[Schedule]:
+    if any(patch_sides(Nest((store,), store.axes), ROWS) for store in stores):
+        yield from (Schedule(patch=rows) for rows in (ROWS, ROWS // 2))
+
+
+def _variance_seeds(stores: Sequence[Store]) -> Iterator[Schedule]:
+    """For data that no one program can hold. A piece takes 16 to 64 registers of each thread."""
+    for variance in variances(stores):
+        length = points(variance.total.bound)
+        if variance.axis is not streamed_axis([variance.total]):
+            if length > Schedule.column:
+                yield Schedule(piece=256, run=128, tile=16384, warps=8, backwards=1)
+                yield Schedule(piece=128, run=128, tile=8192, backwards=1)
+        elif length > _ROW_IN_REGISTERS:
+            yield Schedule(piece=2048, backwards=1)
 
 
 def _plain_seeds(stores: Sequence[Store]) -> Iterator[Schedule]:

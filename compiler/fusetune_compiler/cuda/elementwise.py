@@ -1,5 +1,6 @@
 """The table of elementwise ops, with StableHLO's meaning wherever Triton's differs."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -17,6 +18,18 @@ Formula = str | Callable[..., str]
 def instruction(name: str, operand: str) -> str:
     """One PTX instruction from f32 to f32."""
     return f'tl.inline_asm_elementwise("{name} $0, $1;", "=f,f", [{operand}], tl.float32, True, 1)'
+
+
+def fast_exp(x: str) -> str:
+    """Off by 5 ulp, and by one more for each unit of |x|. The instruction flushes denormals, so it is asked
+    for the root."""
+    root = instruction("ex2.approx.ftz.f32", f"({x}) * {math.log2(math.e) / 2}")
+    return f"({root} * {root})"
+
+
+def reciprocal(x: str) -> str:
+    """For an `x` that is not tiny. The factors keep the result of a huge one from being flushed."""
+    return f"({instruction('rcp.approx.ftz.f32', f'({x}) * 0.25')} * 0.25)"
 
 
 _LIBDEVICE = {
@@ -68,8 +81,8 @@ _FLOAT: dict[Op, Formula] = {
 # The hardware's approximations, whose errors are well below the last place of a bf16.
 _BF16: dict[Op, Formula] = {
     **_FLOAT,
-    Op.EXP: "tl.exp({0})",
-    Op.LOGISTIC: "1.0 / (1.0 + tl.exp({0} * -1.0))",
+    Op.EXP: fast_exp("{0}"),
+    Op.LOGISTIC: reciprocal(f"1.0 + {fast_exp('{0} * -1.0')}"),
     Op.TANH: instruction("tanh.approx.f32", "{0}"),
 }
 
@@ -163,7 +176,13 @@ def constant(code: Function, term: Constant) -> Value:
 
 
 def compute(
-    code: Function, term: Apply, operands: Sequence[Value], axes: tuple[Axis, ...], *, rounds: bool = False
+    code: Function,
+    term: Apply,
+    operands: Sequence[Value],
+    axes: tuple[Axis, ...],
+    shortcut: Formula | None = None,
+    *,
+    rounds: bool = False,
 ) -> Value:
     """`term` over `operands`, which between them have `axes`. If it `rounds`, the result is wanted in 16
     bits, so that an op on 16-bit registers is as good as one in f32."""
@@ -182,7 +201,7 @@ def compute(
     source_type = operands[-1].held
     if term.direction:
         text = f" {term.direction.value} ".join(texts)
-    elif (formula := _table(term, source_type).get(term.op)) is None:
+    elif (formula := shortcut or _table(term, source_type).get(term.op)) is None:
         raise Unsupported(f"there is no {term.op} of {source_type} on CUDA")
     else:
         text = formula.format(*texts) if isinstance(formula, str) else formula(code, source_type, *texts)

@@ -7,6 +7,10 @@ from pathlib import Path
 from typing import Any
 
 TRITON = "3.6.0"
+WARP = 32
+"""Threads."""
+REGISTERS, MOST_REGISTERS = 1 << 16, 255
+"""Of a multiprocessor, and of a thread."""
 DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/usr/lib/wsl/lib/libcuda.so.1"))
 """What shows an NVIDIA GPU, on Linux and under WSL."""
 _REMEDY = "Install fusetune's cuda extra, or set JAX_PLATFORMS=cpu to tune for the CPU instead."
@@ -63,10 +67,8 @@ def devices() -> list[Any]:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     try:
         found: list[Any] = jax.devices("cuda")
-    except (
-        RuntimeError,
-        AssertionError,
-    ) as error:  # JAX asserts when a platform that was named has no device.
+    except (RuntimeError, AssertionError) as error:
+        # JAX asserts when a platform that was named has no device.
         raise SetupError(
             f"JAX cannot use this machine's GPU ({str(error) or 'it found none'}). {_REMEDY}"
         ) from error

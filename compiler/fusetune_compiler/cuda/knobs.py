@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from fusetune_compiler.cuda.gpu import MOST_REGISTERS
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -14,8 +16,16 @@ class Schedule:
     """The most rows that one program reduces."""
     stages: int = 1
     """Steps of a loop whose loads are in flight together."""
+    registers: int = MOST_REGISTERS
+    """The most for a thread. With fewer, more programs fit on a multiprocessor."""
     streaming: int = 0
     """Whether data that is touched for the last time leaves the caches first."""
+    backwards: int = 0
+    """Whether the last launch starts from the end, where the launch before it has left its data in L2."""
+    patch: int = 0
+    """The rows of a stencil's results that one thread computes, each a vector wide. 0 for single results."""
+    piece: int = 0
+    """The elements that find their own mean, on the way to a variance in one pass. 0 for two passes."""
     online: int = 1
     """Whether a softmax's sums share the loop of its maximum."""
     skip: int = 1
@@ -35,3 +45,5 @@ class Schedule:
     """The rows for each multiprocessor, below which chained products take a launch each."""
     group: int = 8
     """Rows of tiles that are launched column by column."""
+    resident: int = 0
+    """The programs on each multiprocessor, which then take tile after tile. 0 for a program for each tile."""

@@ -3,14 +3,15 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.cuda.accumulators import Combiners
 from fusetune_compiler.cuda.assemble import Source
 from fusetune_compiler.cuda.code import HEADER, Function, in_memory
+from fusetune_compiler.cuda.gpu import MOST_REGISTERS, REGISTERS, WARP, Gpu
 from fusetune_compiler.cuda.knobs import Schedule
-from fusetune_compiler.cuda.render import Hints, Renderer, buffers_of
+from fusetune_compiler.cuda.render import Renderer, buffers_of
 from fusetune_compiler.tiles.program import Launch, Part, Program, Routine
 from fusetune_compiler.tiles.terms import Load, Store
 
@@ -29,14 +30,16 @@ class Rendered:
     orders_stores: bool
 
 
-def render_launch(launch: Launch, program: Program, schedule: Schedule, capability: int) -> Rendered:
+def render_launch(launch: Launch, program: Program, schedule: Schedule, gpu: Gpu) -> Rendered:
     numbers = {buffer: number for number, buffer in enumerate(program.buffers)}
     used: dict[type, set[int]] = {Load: set(), Store: set()}
     parts: dict[Routine, list[Part]] = defaultdict(list)
     for part in launch.parts:
         parts[part.routine].append(part)
         for access in part.routine.accesses:
-            used[type(access)].add(numbers[part.buffers[access.buffer.number]])
+            used[Store if isinstance(access, Store) else Load].add(
+                numbers[part.buffers[access.buffer.number]]
+            )
     # XLA is handed the buffers that are updated in place as extra operands, which come before the results.
     writes = sorted(used[Store], key=lambda n: (n - len(program.inputs) not in program.updates, n))
     reads = sorted(used[Load])
@@ -44,35 +47,49 @@ def render_launch(launch: Launch, program: Program, schedule: Schedule, capabili
     if len(pointers) > MAX_POINTERS or launch.programs >= 1 << 31:
         raise Unsupported("a launch would have too many buffers or programs")
 
-    combiners, hints = Combiners(), Hints(schedule.stages, schedule.group, bool(schedule.streaming))
-    renderers = [Renderer(f"routine{n}", routine, combiners, hints) for n, routine in enumerate(parts)]
-    entry = _entry([str(buffer) for buffer in pointers], list(parts.values()))
+    schedule, combiners = _for_launch(schedule, launch, program), Combiners()
+    renderers = [Renderer(f"routine{n}", routine, combiners, schedule) for n, routine in enumerate(parts)]
+    programs = launch.programs
+    if schedule.resident and any(renderer.products for renderer in renderers):
+        programs = min(programs, schedule.resident * gpu.multiprocessors)
+    entry = _entry([str(buffer) for buffer in pointers], list(parts.values()), programs)
     functions = (*combiners.functions, *(renderer.code for renderer in renderers), entry)
     text = "\n\n".join((HEADER, *map(str, functions)))
     types = tuple(in_memory(buffer.type.dtype).numpy.name for buffer in pointers)
     warps = max(_warps(renderer, schedule) for renderer in renderers)
-    name = f"fusetune_{hashlib.sha256(repr((text, types, warps)).encode()).hexdigest()[:16]}"
+    registers = (
+        schedule.registers if schedule.registers < min(MOST_REGISTERS, REGISTERS // WARP // warps) else None
+    )
+    name = f"fusetune_{hashlib.sha256(repr((text, types, warps, registers)).encode()).hexdigest()[:16]}"
     return Rendered(
-        Source(text.replace(_UNNAMED, name), name, types, warps, capability),
-        launch.programs,
+        Source(text.replace(_UNNAMED, name), name, types, warps, gpu.capability, registers),
+        programs,
         tuple(reads),
         tuple(writes),
         all(renderer.orders_stores for renderer in renderers),
     )
 
 
+def _for_launch(schedule: Schedule, launch: Launch, program: Program) -> Schedule:
+    """Only the last of several launches goes backwards, and the others must leave their data in L2 for it."""
+    if not schedule.backwards or len(program.launches) == 1:
+        return replace(schedule, backwards=0)
+    return schedule if launch is program.launches[-1] else replace(schedule, backwards=0, streaming=0)
+
+
 def _warps(renderer: Renderer, schedule: Schedule) -> int:
     """A launch whose tiles are small, such as one that adds up partial sums, takes fewer."""
     if renderer.products:
         return schedule.warps
+    if schedule.patch:
+        return min(schedule.warps, max(renderer.largest_tile // WARP, 1))
     in_proportion = schedule.warps * renderer.largest_tile // schedule.tile
     return min(schedule.warps, max(in_proportion, min(renderer.largest_tile // 128, 4), 1))
 
 
-def _entry(parameters: Sequence[str], groups: Sequence[Sequence[Part]]) -> Function:
+def _entry(parameters: Sequence[str], groups: Sequence[Sequence[Part]], programs: int) -> Function:
     """Parts that share a routine only choose its pointers, so that its code is there once."""
     code = Function(_UNNAMED, parameters)
-    code.line("program = tl.program_id(0)")
 
     def run(number: int, first: int) -> None:
         group = groups[number]
@@ -91,7 +108,16 @@ def _entry(parameters: Sequence[str], groups: Sequence[Sequence[Part]]) -> Funct
             )
         code.line(f"routine{number}({own}, {', '.join(arguments)})")
 
-    _branch(code, [len(group) * group[0].routine.grid.programs for group in groups], run)
+    counts = [len(group) * group[0].routine.grid.programs for group in groups]
+    if programs == sum(counts):
+        code.line("program = tl.program_id(0)")
+        _branch(code, counts, run)
+    else:
+        # As one loop with the product's own, it loads the next tile's operands while it stores this one's.
+        with code.block(
+            f"for program in tl.range(tl.program_id(0), {sum(counts)}, {programs}, flatten=True)"
+        ):
+            _branch(code, counts, run)
     return code
 
 

@@ -2,24 +2,25 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.cuda.accumulators import Combiners, Dot, Fold, Peak
 from fusetune_compiler.cuda.code import Function, Value, filled
 from fusetune_compiler.cuda.elementwise import compute, constant
+from fusetune_compiler.cuda.knobs import Schedule
 from fusetune_compiler.cuda.matrices import Product, products
+from fusetune_compiler.cuda.patches import Component, Joined
+from fusetune_compiler.cuda.shortcuts import shortcuts
 from fusetune_compiler.cuda.stretches import stretches
 from fusetune_compiler.cuda.tile import Tile
-from fusetune_compiler.indexing.expr import Variable, unflatten
+from fusetune_compiler.indexing.expr import ZERO, Variable, unflatten
 from fusetune_compiler.indexing.maps import Constraint
 from fusetune_compiler.ir.graph import postorder
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.types import DType
 from fusetune_compiler.tiles.online import Rescaled, Weight
-from fusetune_compiler.tiles.program import Accumulate, Close, Let, Loop, Open, Routine, Statement
+from fusetune_compiler.tiles.program import Accumulate, Close, Let, Loop, Open, Routine, Statement, statements
 from fusetune_compiler.tiles.reducers import monoid
 from fusetune_compiler.tiles.skipping import Guarded, Skip, skip_of
 from fusetune_compiler.tiles.terms import (
@@ -41,18 +42,6 @@ _LARGEST_TILE = 1 << 16
 _EARLY_LOADS = 8
 
 
-@dataclass(frozen=True)
-class Hints:
-    """Choices that change how memory is touched, and never what is computed."""
-
-    stages: int = 1
-    """How many steps of an innermost loop have their loads in flight."""
-    group: int = 1
-    """How many rows of a product's tiles are launched column by column, to share operands in L2."""
-    streaming: bool = False
-    """Whether data that is touched for the last time leaves the caches first."""
-
-
 def buffers_of(routine: Routine) -> list[Buffer]:
     return sorted({access.buffer for access in routine.accesses}, key=lambda buffer: buffer.number)
 
@@ -60,27 +49,29 @@ def buffers_of(routine: Routine) -> list[Buffer]:
 class Renderer:
     """`code` is a function of the program's number and the routine's buffers."""
 
-    def __init__(self, name: str, routine: Routine, combiners: Combiners, hints: Hints) -> None:
+    def __init__(self, name: str, routine: Routine, combiners: Combiners, schedule: Schedule) -> None:
         (sweep,) = routine.sweeps
         self.code = Function(name, ["program", *map(str, buffers_of(routine))])
         self.orders_stores = True
         """Whether all threads have read an element before any writes at its offset."""
         self.largest_tile = 1
-        self._routine, self._combiners, self._hints = routine, combiners, hints
+        self._routine, self._combiners, self._schedule = routine, combiners, schedule
         self._tile = Tile(self.code, routine.grid, sweep.tiling)
-        stores: list[Term] = [access for access in routine.accesses if isinstance(access, Store)]
+        stores = [access for access in routine.accesses if isinstance(access, Store)]
         self.products = {each.dot: each for each in products(stores) if self._fits_tensor_cores(each)}
         self._operands = {side.operand for each in self.products.values() for side in each.sides}
-        self._needed = set(postorder(stores, self._children))
-        self._accumulators: dict[Reduction, Fold | Dot] = {}
+        self._needed = set(postorder(list[Term](stores), self._children))
+        self._shortcuts = shortcuts(stores)
+        self._accumulators: dict[Reduction, Fold | Dot | Peak] = {}
         self._peaks: dict[Weight, Peak] = {}
         self._certain: tuple[Within, ...] = ()
         self._unordered: list[Load] = []
-        self._reads_left = Counter(access.buffer for access in routine.accesses)
+        lets = (each for each, _ in statements(sweep.body) if isinstance(each, Let))
+        self._last_reads = {each.term.buffer: each for each in lets if isinstance(each.term, Load)}
         self._is_pipelined = False
-        self._place_program(
-            longest_first=any(isinstance(each, Loop) and skip_of(each) for each in sweep.body)
-        )
+        # Under a causal mask the last rows take longest, and would leave the device idle if they came last.
+        skips = any(isinstance(each, Loop) and skip_of(each) for each in sweep.body)
+        self._place_program(backwards=skips or bool(schedule.backwards))
         self._body(sweep.body)
 
     def _fits_tensor_cores(self, product: Product) -> bool:
@@ -94,27 +85,29 @@ class Renderer:
         product = self.products.get(term) if isinstance(term, Reduction) else None
         return [side.operand for side in product.sides] if product else term.children
 
-    def _place_program(self, *, longest_first: bool) -> None:
+    def _place_program(self, *, backwards: bool) -> None:
         grid = self._routine.grid
         numbers = [block.index for block in grid.blocks]
         program = Variable("program", grid.programs)
-        if longest_first:  # Under a causal mask the last rows take longest, and would leave the device idle.
+        if backwards:
             self.code.line(f"program = {program.high} - program")
         for number, expr in zip(numbers, unflatten(program.expr, [n.extent for n in numbers]), strict=True):
             self.code.line(f"{number} = {self._tile.index(expr).text}")
         last = {block.axis for block in grid.blocks[-2:]}
-        if self._hints.group > 1 and any(last == {*each.axes[::2]} for each in self.products.values()):
+        if self._schedule.group > 1 and any(last == {*each.axes[::2]} for each in self.products.values()):
             row, column = numbers[-2:]
-            arguments = f"{row}, {column}, {row.extent}, {column.extent}, {self._hints.group}"
+            arguments = f"{row}, {column}, {row.extent}, {column.extent}, {self._schedule.group}"
             self.code.line(f"{row}, {column} = tl.swizzle2d({arguments})")
 
     def _body(self, body: Sequence[Statement]) -> None:
         values = self._tile.values
         for statement in _loads_first(body):
             match statement:
-                case Let(term) if term in self._needed:
+                case Let(term) if term in self._needed and not isinstance(term, Joined):
                     self._measure(term)
-                    values[term] = self._value(term)
+                    values[term] = (
+                        self._load(term, statement) if isinstance(term, Load) else self._value(term)
+                    )
                 case Store():
                     self._measure(statement)
                     self._store(statement)
@@ -148,21 +141,24 @@ class Renderer:
             case Within(bound):
                 placed = Constraint(tile.place(bound.expr), bound.low, bound.high)
                 return tile.every([] if term in self._certain else tile.tests(placed))
-            case Load():
-                self._unordered.append(term)
-                return tile.load(term, ', eviction_policy="evict_first"' * self._is_last_use(term))
+            case Component(vector, position):
+                return tile.component(tile.values[vector], vector.width, position)
             case Weight():
                 return self._peaks[term].advance()
             case Guarded(condition):
                 return tile.values[condition]
         assert isinstance(term, Apply)
         operands = [tile.values[argument] for argument in term.arguments]
-        return compute(self.code, term, operands, tile.common(operands), rounds=term in self._operands)
+        shortcut, rounds = self._shortcuts.get(term), term in self._operands
+        return compute(self.code, term, operands, tile.common(operands), shortcut, rounds=rounds)
 
-    def _is_last_use(self, load: Load) -> bool:
-        self._reads_left[load.buffer] -= 1
+    def _load(self, load: Load, statement: Let) -> Value:
+        self._unordered.append(load)
         is_private = all(block.axis in load.axes for block in self._routine.grid.blocks)
-        return self._hints.streaming and is_private and not self._reads_left[load.buffer]
+        is_last_use = is_private and self._last_reads[load.buffer] is statement
+        return self._tile.load(
+            load, ', eviction_policy="evict_first"' * is_last_use * self._schedule.streaming
+        )
 
     def _store(self, store: Store) -> None:
         """An output may share an input's buffer, and Triton may give an element to one thread to read and to
@@ -176,7 +172,7 @@ class Renderer:
             else:
                 self.code.line("tl.debug_barrier()")
                 self._unordered.clear()
-        self._tile.store(store, ', cache_modifier=".cs"' * (is_output and self._hints.streaming))
+        self._tile.store(store, ', cache_modifier=".cs"' * is_output * self._schedule.streaming)
 
     def _open(self, reduction: Reduction) -> Fold | Dot:
         if product := self.products.get(reduction):
@@ -184,18 +180,33 @@ class Renderer:
         return Fold(self._tile, self._combiners, reduction, eager=bool(self.products))
 
     def _loop(self, loop: Loop) -> None:
+        accumulated = [each.reduction for each in loop.body if isinstance(each, Accumulate)]
         for each in loop.body:
-            if isinstance(each, Let) and isinstance(each.term, Weight):
-                self._peaks[each.term] = Peak(self._tile, self._combiners, each.term)
+            if isinstance(each, Let) and isinstance(weight := each.term, Weight):
+                self._peaks[weight] = Peak(self._tile, self._combiners, weight)
+                self._accumulators |= dict.fromkeys(filter(weight.has_peak, accumulated), self._peaks[weight])
         if skip := skip_of(loop):
             self._skipping_loop(loop, skip)
         else:
-            step = self._tile.steps[loop.axis]
-            self._repeat(loop, step.name, str(step.extent), self._hints.stages)
+            self._plain_loop(loop)
+
+    def _plain_loop(self, loop: Loop) -> None:
+        """A last tile that hangs over the end follows the loop, so that the others need no masks."""
+        tile, axis = self._tile, loop.axis
+        step = tile.steps[axis]
+        overhangs = axis.extent % tile.sizes[axis] and not self._routine.grid.block(axis)
+        if not overhangs or self.products or not _is_innermost(loop):
+            self._repeat(loop, step.name, str(step.extent), self._schedule.stages)
+            return
+        tile.move(axis, Variable(step.name, step.high).expr)
+        self._repeat(loop, step.name, str(step.high), self._schedule.stages)
+        tile.move(axis, ZERO + step.high)
+        self._body(loop.body)
+        tile.move(axis, step.expr)
 
     def _skipping_loop(self, loop: Loop, skip: Skip) -> None:
         """First the tiles with nothing masked, then those on the mask's edge, and the rest if need be."""
-        code, tile, stages = self.code, self._tile, self._hints.stages
+        code, tile, stages = self.code, self._tile, self._schedule.stages
         whole, live, unmasked = stretches(tile, loop.axis, skip.bounds)
         self._certain = skip.bounds
         self._repeat(loop, tile.steps[loop.axis].name, f"{unmasked.start}, {unmasked.stop}", stages)
@@ -214,15 +225,17 @@ class Renderer:
         self._repeat(loop, "masked", code.let(left), 1, whole.step_outside(live, "masked"))
 
     def _repeat(self, loop: Loop, counter: str, bounds: str, stages: int, step: str | None = None) -> None:
-        is_innermost = not any(isinstance(each, Loop) for each in loop.body)
-        self._is_pipelined = is_innermost and stages > 1
-        with self.code.block(
-            f"for {counter} in tl.range({bounds}, num_stages={stages if is_innermost else 1})"
-        ):
+        stages = stages if _is_innermost(loop) else 1
+        self._is_pipelined = stages > 1
+        with self.code.block(f"for {counter} in tl.range({bounds}, num_stages={stages})"):
             if step:
                 self.code.line(f"{self._tile.steps[loop.axis]} = {step}")
             self._body(loop.body)
         self._is_pipelined = False
+
+
+def _is_innermost(loop: Loop) -> bool:
+    return not any(isinstance(each, Loop) for each in loop.body)
 
 
 def _loads_first(body: Sequence[Statement]) -> Iterator[Statement]:

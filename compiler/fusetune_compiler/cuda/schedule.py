@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
+from fusetune_compiler.cuda.gpu import WARP
 from fusetune_compiler.cuda.knobs import Schedule
 from fusetune_compiler.cuda.matrices import (
     LARGEST_SIDE,
@@ -13,6 +14,7 @@ from fusetune_compiler.cuda.matrices import (
     outermost,
     products,
 )
+from fusetune_compiler.cuda.patches import VECTOR_BYTES, in_patches, patch_sides
 from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.online import rescale_online
@@ -32,6 +34,8 @@ def power_of_two(least: float) -> int:
 
 
 def schedule_nest(nest: Nest, share: float, multiprocessors: int, schedule: Schedule) -> Routine:
+    if sides := patch_sides(nest, schedule.patch):
+        return _schedule_patches(in_patches(nest, sides), schedule)
     nest = join_short_sides(nest)
     found = products(nest.stores)
     fixed = _product_tiles(nest, found, schedule)
@@ -46,14 +50,24 @@ def schedule_nest(nest: Nest, share: float, multiprocessors: int, schedule: Sche
         if axis in nest.rows
     )
     grid = Grid(tuple(sorted((b for b in blocks if b.index.high), key=lambda block: block is not nest.split)))
-    if (
-        not found
-    ):  # So that no reduction is computed twice, the loops that most of them depend on are outermost.
+    if not found:
+        # So that no reduction is computed twice, the loops that most of them depend on are outermost.
         order.sort(key=lambda axis: -sum(axis in each.axes for each in find(Reduction, nest.stores)))
     stores = nest.stores
     if schedule.online:
         stores = rescale_online(stores, lambda axis: not grid.block(axis) and tile[axis] < axis.extent)
     return Routine(grid, (sweep(stores, grid, Tiling({axis: tile[axis] for axis in order})),))
+
+
+def _schedule_patches(nest: Nest, schedule: Schedule) -> Routine:
+    """One patch for each thread. Those that lie across memory from each other share their edges in L1."""
+    tile, threads = dict.fromkeys(nest.axes, 1), schedule.warps * WARP
+    for limit in (schedule.run // VECTOR_BYTES, threads):
+        for axis in reversed(nest.axes):
+            room = threads * tile[axis] // math.prod(tile.values())
+            tile[axis] = max(tile[axis], min(limit, room, power_of_two(axis.extent)))
+    grid = Grid(tuple(Block(axis, size) for axis, size in tile.items() if size < axis.extent))
+    return Routine(grid, (sweep(nest.stores, grid, Tiling(tile)),))
 
 
 def oriented(product: Product, stores: Sequence[Store], swap: int) -> tuple[Side, Side]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from fusetune_compiler.cuda.code import Function, Value, in_memory
+from fusetune_compiler.cuda.patches import Joined, Vector
 from fusetune_compiler.indexing.expr import ZERO, Atom, Expr, Quotient, Remainder, Runtime, Variable
 from fusetune_compiler.indexing.maps import Constraint
 from fusetune_compiler.ir.types import DType
@@ -26,16 +27,22 @@ class Tile:
             axis: Variable(f"{axis}_step", -(-grid.span(axis) // size)) for axis, size in self.sizes.items()
         }
         self._grid = grid
-        self._lanes: dict[Variable, Axis] = {}
+        self._lanes = {self._lane(axis): axis for axis, size in self.sizes.items() if size > 1}
         self._in_block: dict[Axis, Expr] = {}
         self._positions: dict[Axis, Expr] = {}
-        for axis, size in self.sizes.items():
-            lane, block = Variable(f"{axis}_lane", size), grid.block(axis)
-            self._in_block[axis] = self.steps[axis].expr * size + lane.expr
-            self._positions[axis] = self._in_block[axis] + (block.index.expr * block.size if block else ZERO)
-            if size > 1:
-                self._lanes[lane] = axis
-                code.line(f"{lane} = tl.arange(0, {size})")
+        for axis, step in self.steps.items():
+            self.move(axis, step.expr)
+        for lane in self._lanes:
+            code.line(f"{lane} = tl.arange(0, {lane.extent})")
+
+    def _lane(self, axis: Axis) -> Variable:
+        return Variable(f"{axis}_lane", self.sizes[axis])
+
+    def move(self, axis: Axis, step: Expr) -> None:
+        """From here on, the tile is at this step along `axis`."""
+        block = self._grid.block(axis)
+        self._in_block[axis] = step * self.sizes[axis] + self._lane(axis).expr
+        self._positions[axis] = self._in_block[axis] + (block.index.expr * block.size if block else ZERO)
 
     def dimensions(self, axes: Iterable[Axis]) -> tuple[Axis, ...]:
         """Those of `axes` that a tile has a dimension for, in order."""
@@ -126,22 +133,49 @@ class Tile:
 
     def load(self, load: Load, options: str) -> Value:
         """Zero where it is masked."""
-        pointers, size = self._pointers(load), load.buffer.type.size
+        width = load.width if isinstance(load, Vector) else 1
+        pointers, size = self._pointers(load, width), load.buffer.type.size
         ends = self.inside(load.axes)
         tests = [test for test in ends if set(test.axes) <= set(pointers.axes)]
         if len(tests) < len(ends) or not Constraint(load.offset, 0, size - 1).always:
             tests += self.tests(Constraint(self.place(load.offset), 0, size - 1))
-        mask = f", {self.every(tests).along(pointers.axes)}, 0" if tests else ""
+        mask = f", {self._mask(tests, pointers.axes, width)}, 0" if tests else ""
         text = f"tl.load({pointers.text}{mask}{options})" + " != 0" * (load.dtype is DType.PRED)
         return Value(self.code.variable(text), pointers.axes, load.dtype)
 
-    def store(self, store: Store, options: str) -> None:
-        pointers, tests = self._pointers(store), self.inside(store.axes)
-        value = self.values[store.value].to(in_memory(store.dtype)).along(pointers.axes)
-        mask = f", {self.every(tests).along(pointers.axes)}" if tests else ""
-        self.code.line(f"tl.store({pointers.text}, {value}{mask}{options})")
+    def component(self, vector: Value, width: int, position: int) -> Value:
+        """Triton cannot index a tile, but it can take a last dimension of 2 apart."""
+        bits = range(width.bit_length() - 1)
+        text = self.code.let(f"tl.reshape({vector.text}, {self.shape(vector.axes) + [2 for _ in bits]})")
+        for bit in bits:
+            text = f"{self.code.let(f'tl.split({text})')}[{position >> bit & 1}]"
+        return Value(self.code.let(text), vector.axes, vector.held)
 
-    def _pointers(self, access: Access) -> Value:
+    def store(self, store: Store, options: str) -> None:
+        terms = store.value.components if isinstance(store.value, Joined) else (store.value,)
+        pointers, tests = self._pointers(store, len(terms)), self.inside(store.axes)
+        values = [self.values[term].to(in_memory(store.dtype)) for term in terms]
+        if len(values) == 1:
+            text = values[0].along(pointers.axes)
+        else:
+            pairs = _paired([self.spread(value, pointers.axes).text for value in values])
+            text = f"tl.reshape({pairs}, {[*self.shape(pointers.axes), len(values)]})"
+        mask = f", {self._mask(tests, pointers.axes, len(terms))}" if tests else ""
+        self.code.line(f"tl.store({pointers.text}, {text}{mask}{options})")
+
+    def _pointers(self, access: Access, width: int) -> Value:
+        """A vector of `width` elements has a last dimension for them."""
         parts = [self.index(part) for part in self.divide(self.place(access.offset)) if part is not ZERO]
         text = " + ".join([str(access.buffer), *(part.text for part in parts)])
+        if width > 1:
+            text = f"tl.expand_dims({text}, -1) + {self.code.let(f'tl.arange(0, {width})')}"
         return Value(text, self.common(parts), access.dtype)
+
+    def _mask(self, tests: Sequence[Value], axes: tuple[Axis, ...], width: int) -> str:
+        mask = self.every(tests).along(axes)
+        return mask if width == 1 else f"tl.expand_dims({mask}, -1)"
+
+
+def _paired(texts: Sequence[str]) -> str:
+    """The inverse of taking all components."""
+    return texts[0] if len(texts) == 1 else f"tl.join({_paired(texts[::2])}, {_paired(texts[1::2])})"

@@ -45,6 +45,11 @@ class Weight(Term):
     def rebuilt(self, operands: tuple[Term, ...], expr: Expr) -> Term:
         return Weight(operands[0], self.axis)
 
+    def has_peak(self, reduction: Reduction) -> bool:
+        """Whether the last peak is the result of `reduction`."""
+        is_maximum = reduction.reducer.op is Op.MAXIMUM and not reduction.block
+        return is_maximum and (reduction.values, reduction.bound) == ((self.score,), (self.axis,))
+
 
 @dataclass(frozen=True, eq=False)
 class Rescaled(Reduction):
@@ -71,7 +76,7 @@ def weighted_sums(roots: Sequence[Term]) -> Iterator[WeightedSum]:
     for reduction in find(Reduction, roots):
         if reduction.reducer.op is Op.ADD and len(reduction.bound) == 1 and not reduction.block:
             for term in find(Apply, reduction.values):
-                peak = _peak_of(term)
+                peak = peak_of(term)
                 if (
                     peak
                     and peak.bound == reduction.bound
@@ -100,12 +105,12 @@ def rescale_online(stores: Sequence[Store], is_looped: Callable[[Axis], bool]) -
     return rewrite(stores, replacements=new)
 
 
-def _peak_of(term: Apply) -> Reduction | None:
+def peak_of(term: Apply) -> Reduction | None:
     """The maximum in `exp(score - maximum)`, if it is that of the very same score."""
-    if term.op is not Op.EXP or not _is(difference := term.arguments[0], Op.SUBTRACT):
+    if term.op is not Op.EXP or not is_op(difference := term.arguments[0], Op.SUBTRACT):
         return None
     score, shift = difference.operands
-    if _is(shift, Op.MAXIMUM):
+    if is_op(shift, Op.MAXIMUM):
         others = [each for each in shift.operands if not _equals(each, -math.inf)]
         shift = others[0] if len(others) == 1 else shift
     if not isinstance(shift, Result):
@@ -153,10 +158,10 @@ def _is_sum_of(term: Term, exponential: Term, peak: Reduction) -> bool:
 
 
 def unconverted(term: Term) -> Term:
-    return unconverted(term.operands[0]) if _is(term, Op.CONVERT) and term.dtype.is_float else term
+    return unconverted(term.operands[0]) if is_op(term, Op.CONVERT) and term.dtype.is_float else term
 
 
-def _is(term: Term, op: Op) -> bool:
+def is_op(term: Term, op: Op) -> bool:
     return isinstance(term, Apply) and term.op is op
 
 

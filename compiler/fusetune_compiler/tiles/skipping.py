@@ -7,7 +7,7 @@ and if either check fails, it goes on to the masked ones.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from fusetune_compiler.indexing.expr import ZERO, Expr, Variable
@@ -84,13 +84,17 @@ def guard_masks(formula: Formula) -> Formula:
             continue
         finite: Term = scalar(True, DType.PRED)
         for term in dict.fromkeys(terms):
-            # Scratch that `lower` adds is numbered from 0.
-            flag = Buffer(Memory.SCRATCH, (1 << 16) + len(checks), TensorType(DType.PRED))
+            flag = new_scratch([*formula.stores, *checks], TensorType(DType.PRED))
             checks.append(_check(term, flag))
             finite = apply(Op.AND, (finite, Load(flag, ZERO)), DType.PRED)
         condition, *scores = masking.arguments
         guarded[masking] = select(Guarded(condition, finite), *scores)
     return replace(formula, stores=(*checks, *rewrite(formula.stores, replacements=guarded)))
+
+
+def new_scratch(stores: Sequence[Store], tensor: TensorType) -> Buffer:
+    """The buffer of a store that is to be added to `stores`. Those that `lower` adds are numbered from 0."""
+    return Buffer(Memory.SCRATCH, (1 << 16) + len(stores), tensor)
 
 
 def skip_of(loop: Loop) -> Skip | None:
@@ -104,8 +108,8 @@ def skip_of(loop: Loop) -> Skip | None:
         return None
     for each, _ in statements(loop.body):
         if isinstance(each, Accumulate) and loop.axis in (total := each.reduction).bound:
-            is_peak = total.reducer.op is Op.MAXIMUM and total.values == (weight.score,)
-            if not is_peak and not (isinstance(total, Rescaled) and total.weight is weight):
+            is_rescaled = isinstance(total, Rescaled) and total.weight is weight
+            if not is_rescaled and not weight.has_peak(total):
                 return None
     assert isinstance(fill, Constant)
     # exp(-800) is 0 even in f64. The second summand keeps the margin from being lost in rounding.
