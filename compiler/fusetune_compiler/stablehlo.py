@@ -28,6 +28,10 @@ def portable(text: str) -> bytes:
     return bytes(mlir.serialize_portable_artifact(text, stablehlo.get_current_version()))
 
 
+def functions(module: Any) -> dict[str, Any]:
+    return {op.sym_name.value: op for op in module.body if op.operation.name == "func.func"}
+
+
 def donations(function: Any) -> tuple[frozenset[int], dict[int, int]]:
     """The parameters that a function donates, and for each aliased result, its parameter."""
     donated, aliases = set(), {}

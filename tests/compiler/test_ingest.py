@@ -186,6 +186,55 @@ def test_erfc_is_modelled_bare_and_as_a_composite():
     assert [ops(parse(text.format(each)).graph) for each in spellings] == [["erfc"], ["erfc"], []]
 
 
+def gelu(dtype):
+    tensor = f"tensor<2x3x{dtype.mlir}>"
+    return f"""func.func @main(%x: {tensor}) -> {tensor} {{
+          %minus = stablehlo.negate %x : {tensor}
+          %tail = chlo.erfc %minus : {tensor} -> {tensor}
+          %r = stablehlo.multiply %x, %tail : {tensor}
+          return %r : {tensor}
+        }}"""
+
+
+expands_erfc = pytest.mark.skipif(
+    b"chlo.erfc" in stablehlo.portable(gelu(DType.F32)), reason="this jaxlib serialises erfc as a composite"
+)
+
+
+@expands_erfc
+@pytest.mark.parametrize("dtype", [DType.BF16, DType.F16, DType.F32], ids=str)
+def test_an_expanded_erfc_is_one_op_again_and_stock_computes_the_same_bits(dtype):
+    expanded = stablehlo.portable(gelu(dtype))
+    assert "erfc" not in str(stablehlo.parse(expanded))
+    module, x = ingest(expanded), (X - 2.5).astype(dtype.numpy)
+    assert ops(module.graph) == ["negate", "erfc", "multiply"]
+    assert run(module, x)[0].tobytes() == np.asarray(as_function(expanded)(x)[0]).tobytes()
+
+
+@expands_erfc
+@pytest.mark.parametrize(
+    ("old", "new"), [("dense<2.0", "dense<3.0"), ("abs %0", "abs %arg0"), (" LT,", " GT,")]
+)
+def test_what_only_resembles_erfc_stays_as_it_is(old, new):
+    text = str(stablehlo.parse(stablehlo.portable(gelu(DType.F32))))
+    assert "erfc" in ops(parse(text).graph)
+    assert "erfc" not in ops(parse(text.replace(old, new, 1)).graph)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: 2 * x / x.sum(-1, keepdims=True),
+        lambda x: jax.nn.gelu(x, approximate=False),
+        lambda x: jnp.tril(x),
+        lambda x: x[:1].argmax(-1),
+    ],
+)
+def test_hlo_and_stablehlo_share_a_fingerprint(function):
+    lowered = jax.jit(function).lower(X)
+    assert fingerprint(parse(lowered.as_text("hlo"))) == fingerprint(parse(lowered.as_text()))
+
+
 @pytest.mark.parametrize(("options", "expected"), [("true, is_stable=true", [2, 1]), ("false", [0, 1])])
 def test_top_k_can_be_archived(options, expected):
     module = parse(f"x = f32[3] parameter(0) \n ROOT r = (f32[2], s32[2]) topk(x), k=2, largest={options}")

@@ -10,6 +10,7 @@ from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.types import DType, TensorType
 from fusetune_compiler.ir.verifier import verify
 from fusetune_compiler.passes.simplify import simplify
+from fusetune_compiler.tiles.formula import refusal
 from tests.compiler.helpers import MACHINE, ops, parse, run, trace
 
 X = np.array([[0.0, -0.0, np.nan], [np.inf, -np.inf, 1.001]], np.float32)
@@ -37,6 +38,12 @@ ONE, TINY = np.float32(1), np.float32(1e-30)
         (lambda x: jnp.minimum(np.inf, x), ""),
         (lambda x: 1 * x / 1 - 0.0 + -0.0, ""),
         (lambda x: x + 0.0, f"{SPLAT} add"),
+        (lambda x: lax.broadcasted_iota(np.int32, (2, 3), 1), "iota broadcast"),
+        (lambda x: lax.broadcasted_iota(np.int32, (1, 3), 0), "iota reshape broadcast"),
+        (lambda x: jnp.arange(3).reshape(1, 3, 1), "iota"),
+        (lambda x: jnp.arange(6).reshape(2, 3), "iota reshape"),
+        (lambda x: 2 * -x, f"negate {SPLAT} multiply"),
+        (lambda x: 2 - -x, f"{SPLAT} negate subtract"),
         (lambda x: x * 0, f"{SPLAT} multiply"),
         (lambda x: 1 / x, f"{SPLAT} divide"),
         (lambda x: x**2.0, "multiply"),
@@ -62,6 +69,11 @@ def test_row_sized_work_stays_row_sized():
     graph = simplify(parse(jax.jit(norm).lower(X).as_text("hlo")).graph, MACHINE).graph
     assert "reshape" not in ops(graph)
     assert [node.shape for node in graph.nodes if node.op in (Op.DIVIDE, Op.ADD, Op.RSQRT)] == [(2,)] * 3
+
+
+def test_argmax_of_one_row_sees_its_iota():
+    graph = simplify(parse(jax.jit(lambda x: x.argmax(-1)).lower(X[:1]).as_text("hlo")).graph, MACHINE).graph
+    assert refusal(graph.results[0]) is None
 
 
 def test_loop_bodies_are_simplified():

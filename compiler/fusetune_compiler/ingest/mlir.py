@@ -7,6 +7,7 @@ from jax.extend.mlir import ir
 
 from fusetune_compiler import stablehlo
 from fusetune_compiler.ingest import guards
+from fusetune_compiler.ingest.expansions import with_erfc
 from fusetune_compiler.ingest.reader import Reader
 from fusetune_compiler.ingest.text import check_brackets, code_of
 from fusetune_compiler.ingest.types import leaves
@@ -39,9 +40,9 @@ def read_mlir(source: str | bytes) -> Module:
         if isinstance(count := attributes.get(f"mhlo.num_{what}"), ir.IntegerAttr):
             guards.check_devices(count.value, what)
 
-    functions = {op.sym_name.value: op for op in module.body if op.operation.name == "func.func"}
+    functions = stablehlo.functions(module)
     main = _entry(functions)
-    graph = Reader(functions).read(main)
+    graph = with_erfc(Reader(functions).read(main))
     if "hlo.token" in str(main.type):
         message = "The module takes or returns a token, so it has side effects, which cannot be checked."
         raise Refusal(ErrorCode.FORBIDDEN_OPERATION, message)

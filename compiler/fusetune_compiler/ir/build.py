@@ -36,10 +36,20 @@ def full(result: TensorType, value: ArrayLike, name: str = "") -> Node:
     return broadcast(constant(value, result.dtype), result.shape, name=name)
 
 
+def iota(result: TensorType, dimension: int, name: str = "") -> Node:
+    return Node(Op.IOTA, (), result, {"iota_dimension": dimension}, name=name)
+
+
 def splat(node: Node) -> Node | None:
     """The scalar constant that fills `node`, if one does."""
     scalar = node.operands[0] if node.op is Op.BROADCAST else node
     return scalar if scalar.op is Op.CONSTANT and not scalar.shape else None
+
+
+def constant_last(node: Node) -> tuple[Node, ...]:
+    """The operands of `node`, swapped if they may be and that puts a constant on the right, as in HLO."""
+    swaps = node.op.commutes and splat(node.operands[0]) and not splat(node.operands[1])
+    return node.operands[::-1] if swaps else node.operands
 
 
 def results_of(node: Node) -> tuple[Node, ...]:

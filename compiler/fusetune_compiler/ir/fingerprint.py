@@ -7,16 +7,19 @@ from weakref import WeakKeyDictionary
 from fusetune_compiler.ir.effects import is_pure
 from fusetune_compiler.ir.graph import Graph, Module, Node
 from fusetune_compiler.ir.ops import Op
+from fusetune_compiler.ir.simplifier import simplified
 
 _known: WeakKeyDictionary[Graph, str] = WeakKeyDictionary()
 
 
 def fingerprint(subject: Graph | Module) -> str:
-    """Names, the order of independent nodes, and whether a repeated value is shared do not count."""
+    """Names, the order of independent nodes, and whether a repeated value is shared do not count.
+
+    A module is simplified first, since HLO and StableHLO spell one program differently.
+    """
     if isinstance(subject, Module):
-        return _hash(
-            f"{fingerprint(subject.graph)}{sorted(subject.donated)}{sorted(subject.aliases.items())}"
-        )
+        program = fingerprint(simplified(subject.graph))
+        return _hash(f"{program}{sorted(subject.donated)}{sorted(subject.aliases.items())}")
     if subject not in _known:
         _known[subject] = _hash(_describe(subject))
     return _known[subject]

@@ -114,6 +114,21 @@ class Module:
     """For a result, the donated parameter whose buffer it takes."""
 
 
+def innermost_first(graph: Graph, rewrite: Callable[[Graph], Graph]) -> Graph:
+    """Apply `rewrite` to the regions of every while and case, and then to `graph`.
+
+    `rewrite` must give back the very graph that it was given when it has nothing to change.
+    """
+
+    def inside(node: Node) -> Node:
+        if not node.op.is_control_flow:
+            return node
+        return node.with_regions(innermost_first(region, rewrite) for region in node.regions)
+
+    has_regions = any(node.op.is_control_flow for node in graph.nodes)
+    return rewrite(graph.rewrite(inside) if has_regions else graph)
+
+
 def postorder(roots: Iterable[T], children: Callable[[T], Iterable[T]]) -> list[T]:
     """Everything reachable from `roots`, children first. Graphs are too deep for recursion."""
     order: list[T] = []

@@ -1,36 +1,11 @@
-"""Small rewrites that keep every result's bits: NaN, infinities and the sign of zero included."""
+"""Applies the rules of `ir/rules/` until none is left to apply."""
 
 from fusetune_compiler.backend import Machine
-from fusetune_compiler.ir.graph import Graph, Node
-from fusetune_compiler.passes.base import PassResult, everywhere
-from fusetune_compiler.passes.rules import elementwise, movement
-
-_RULES = movement.RULES | elementwise.RULES
+from fusetune_compiler.ir.graph import Graph
+from fusetune_compiler.ir.simplifier import simplified
+from fusetune_compiler.passes.base import PassResult
 
 
 def simplify(graph: Graph, machine: Machine) -> PassResult:
-    return everywhere(graph, _to_fixed_point)
-
-
-def _to_fixed_point(graph: Graph) -> Graph:
-    """One sweep is enough: a rule looks only at operands, and what it builds is simplified on the spot."""
-    settled: set[Node] = set()
-
-    def simplest(node: Node) -> Node:
-        if node in settled:
-            return node
-        node = node.with_operands(map(simplest, node.operands))
-        if _has_rules(node):
-            for rule in _RULES[node.op]:
-                if simpler := rule(node):
-                    return simplest(simpler)
-        settled.add(node)
-        return node
-
-    return graph.rewrite(simplest)
-
-
-def _has_rules(node: Node) -> bool:
-    if node.op not in _RULES or isinstance(node.result, tuple):
-        return False
-    return all(0 not in each.shape for each in (node, *node.operands))
+    result = simplified(graph)
+    return PassResult(result, changed=result is not graph)

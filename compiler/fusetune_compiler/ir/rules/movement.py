@@ -4,11 +4,11 @@ import operator
 from dataclasses import replace
 from itertools import accumulate
 
-from fusetune_compiler.ir.build import broadcast, inverse, reshape, splat, transpose
+from fusetune_compiler.ir.build import broadcast, inverse, iota, reshape, splat, transpose
 from fusetune_compiler.ir.graph import Node, literal
 from fusetune_compiler.ir.ops import Op, Role
-from fusetune_compiler.ir.types import Shape
-from fusetune_compiler.passes.rules import Rule
+from fusetune_compiler.ir.rules import Rule
+from fusetune_compiler.ir.types import Shape, TensorType
 
 
 def same_type(node: Node) -> Node | None:
@@ -101,6 +101,28 @@ def squeezed(shape: Shape) -> Shape:
     return tuple(extent for extent in shape if extent != 1)
 
 
+def _iota_of_one_row(node: Node) -> Node | None:
+    """Count along one row and broadcast it, as HLO does, so that work on the count stays that size."""
+    axis = node["iota_dimension"]
+    if node.type.size == node.shape[axis]:
+        return None
+    row = iota(TensorType(node.dtype, (node.shape[axis],)), 0, node.name)
+    return broadcast(row, node.shape, (axis,), node.name)
+
+
+def _reshape_of_iota(node: Node) -> Node | None:
+    """A row stays an iota whatever dimensions of size one it gains, so that argmax knows it for one."""
+    (operand,) = node.operands
+    size = node.type.size
+    if (
+        operand.op is not Op.IOTA
+        or operand.shape[operand["iota_dimension"]] != size
+        or size not in node.shape
+    ):
+        return None
+    return iota(node.type, node.shape.index(size), node.name)
+
+
 def _static_slice(node: Node) -> Node | None:
     operand, *starts = node.operands
     if any(start.op is not Op.CONSTANT for start in starts):
@@ -131,9 +153,16 @@ RULES: dict[Op, tuple[Rule, ...]] = {
     Op.BROADCAST: (_broadcast_of_broadcast, _canonical_broadcast),
     Op.CONCATENATE: (same_type,),
     Op.DYNAMIC_SLICE: (same_type, _static_slice),
+    Op.IOTA: (_iota_of_one_row,),
     Op.PAD: (_empty_pad,),
     Op.REDUCE: (_reduce_of_units,),
-    Op.RESHAPE: (same_type, _movement_of_scalar, _reshape_of_reshape, _reshape_of_broadcast),
+    Op.RESHAPE: (
+        same_type,
+        _movement_of_scalar,
+        _reshape_of_reshape,
+        _reshape_of_broadcast,
+        _reshape_of_iota,
+    ),
     Op.REVERSE: (_reverse_of_nothing, _movement_of_scalar),
     Op.SLICE: (same_type, _movement_of_scalar),
     Op.TRANSPOSE: (_transpose_of_units, _transpose_of_transpose, _transpose_of_broadcast),

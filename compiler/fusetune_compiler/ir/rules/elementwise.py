@@ -5,13 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from fusetune_compiler.ir.build import broadcast, reshape, splat
+from fusetune_compiler.ir.build import broadcast, constant_last, reshape, splat
 from fusetune_compiler.ir.graph import Node, literal
 from fusetune_compiler.ir.ops import Op, Role
+from fusetune_compiler.ir.rules import Rule
+from fusetune_compiler.ir.rules.folding import fold
+from fusetune_compiler.ir.rules.movement import same_type, squeezed
 from fusetune_compiler.ir.types import DType, Kind, Shape, TensorType
-from fusetune_compiler.passes.rules import Rule
-from fusetune_compiler.passes.rules.folding import fold
-from fusetune_compiler.passes.rules.movement import same_type, squeezed
+
+
+def _constant_on_the_right(node: Node) -> Node | None:
+    swapped = node.with_operands(constant_last(node))
+    return None if swapped is node else swapped
 
 
 def _sink_broadcasts(node: Node) -> Node | None:
@@ -89,7 +94,7 @@ _SPECIFIC: dict[Op, tuple[Rule, ...]] = {
     Op.SUBTRACT: (_neutral(0.0),),
 }
 RULES: dict[Op, tuple[Rule, ...]] = {
-    op: (*_SPECIFIC.get(op, ()), fold, _sink_broadcasts, _sink_units)
+    op: (*_SPECIFIC.get(op, ()), fold, _constant_on_the_right, _sink_broadcasts, _sink_units)
     for op in Op
     if op.role is Role.ELEMENTWISE
 }

@@ -1,4 +1,4 @@
-"""The rewrites of the `simplify` pass. A file lists its own in `RULES`, in the order that they are tried."""
+"""The simplifier's rewrites. A file lists its own in `RULES`, in the order that they are tried."""
 
 from collections.abc import Callable
 
