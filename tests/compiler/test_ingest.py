@@ -144,6 +144,11 @@ def test_only_what_we_model_exactly_is_modelled(function, expected):
     assert ops(trace(function, X).graph) == expected
 
 
+def test_all_of_an_exact_gelu_is_modelled():
+    """From jax 0.12 it holds fused multiply-adds."""
+    assert "opaque" not in ops(trace(lambda x: jax.nn.gelu(x, approximate=False), X).graph)
+
+
 def test_a_total_order_stays_opaque():
     text = "x = f32[2] parameter(0) \n ROOT r = pred[2] compare(x, x), direction=LT, type="
     assert [ops(parse(text + kind).graph) for kind in ("FLOAT", "TOTALORDER")] == [["compare"], ["opaque"]]

@@ -121,6 +121,7 @@ _FUNCTIONS = {
     Op.EXP: (np.exp, 4),
     Op.EXPM1: (np.expm1, 4),
     Op.FLOOR: (np.floor, 0),
+    Op.FMA: (lambda a, b, c: a * b + c, 1),
     Op.IS_FINITE: (np.isfinite, 0),
     Op.LOG: (np.log, 4),
     Op.LOG1P: (np.log1p, 4),

@@ -37,6 +37,7 @@ class Op(Enum):
     EXP = "stablehlo.exponential", Role.ELEMENTWISE, 14
     EXPM1 = "stablehlo.exponential_minus_one", Role.ELEMENTWISE, 18
     FLOOR = "stablehlo.floor", Role.ELEMENTWISE, 1
+    FMA = "stablehlo.fma", Role.ELEMENTWISE, 1  # of floats, rounded once; jaxlib has it from 0.12
     IS_FINITE = "stablehlo.is_finite", Role.ELEMENTWISE, 1
     LOG = "stablehlo.log", Role.ELEMENTWISE, 20
     LOG1P = "stablehlo.log_plus_one", Role.ELEMENTWISE, 28

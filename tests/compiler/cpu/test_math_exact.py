@@ -130,6 +130,12 @@ def test_extrema_keep_nan_and_order_the_zeros(dtype):
     check(Op.IS_FINITE, [x], np.isfinite(x), dtype=DType.PRED)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_fma_keeps_what_a_product_would_round_away(dtype):
+    small = np.finfo(dtype).eps * np.arange(1, 20, dtype=dtype)
+    check(Op.FMA, [1 + small, 1 - small, np.full_like(small, -1)], -small * small)
+
+
 def test_booleans_add_as_or_and_multiply_as_and():
     x, y = combinations(DType.PRED, 2)
     check(Op.ADD, [x, y], x | y)
@@ -175,7 +181,7 @@ def test_bf16_is_rounded_once_and_by_the_flushing_instruction_only_after_arithme
 def test_every_op_compiles_to_neon_vectors(op):
     dtype = DType.S32 if op in BITS | LOGIC and op not in (Op.MAXIMUM, Op.MINIMUM) else DType.F32
     _, count = OPS[Kind.SIGNED].get(op, (None, 2 if op in (Op.ATAN2, Op.COMPARE, Op.POWER) else 1))
-    operands = [DType.PRED, dtype, dtype] if op is Op.SELECT else [dtype] * count
+    operands = {Op.SELECT: [DType.PRED, dtype, dtype], Op.FMA: [dtype] * 3}.get(op, [dtype] * count)
     results = {Op.COMPARE: DType.PRED, Op.IS_FINITE: DType.PRED, Op.CONVERT: DType.BF16}
     module = loop(NEON, 4, op, operands, results.get(op, dtype), Direction.LT)
     assert re.search(r"\b(v\d+\.\d+[bhsd]|q\d+)\b", llvm.assembly(module, NEON))

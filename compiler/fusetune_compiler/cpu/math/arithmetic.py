@@ -40,6 +40,7 @@ _FLOAT: dict[Op, Formula] = {
     Op.EXP: exponentials.exp,
     Op.EXPM1: exponentials.expm1,
     Op.FLOOR: lambda x: x.call("floor"),
+    Op.FMA: Value.fma,
     Op.IS_FINITE: lambda x: abs(x) < math.inf,
     Op.LOG: logarithms.log,
     Op.LOG1P: logarithms.log1p,
