@@ -51,7 +51,15 @@ def unmodelled(x, i):
 
 def libraries(x, i):
     square = x @ x.T
-    return jnp.linalg.cholesky(square), jnp.linalg.solve(square, x), *lax.approx_max_k(x, 2)
+    gammas = lax.lgamma(x), lax.digamma(x)
+    tridiagonal = lax.linalg.tridiagonal_solve(x[:, 0], x[:, 1], x[:, 2], x, perturb_singular=True)
+    return (
+        jnp.linalg.cholesky(square),
+        jnp.linalg.solve(square, x),
+        tridiagonal,
+        *gammas,
+        *lax.approx_max_k(x, 2),
+    )
 
 
 @pytest.mark.parametrize("dialect", ["hlo", "stablehlo"])

@@ -19,7 +19,8 @@ IDENTITY_CALLS = frozenset({"Sharding", "LayoutConstraint", "xla.sdy.FuncResultS
 
 # Any other custom call could run code of the submitter's choosing, or none that exists here.
 _ALLOWED_CALLS = re.compile(
-    r"lapack_[sdcz]\w+_ffi|TopK|ApproxTopK|Qr|Eigh|ProductOfElementaryHouseholderReflectors"
+    r"lapack_[sdcz]\w+_ffi|tridiagonal_solve_perturbed_ffi|(cpu|cu)_(lgamma|digamma)_ffi"
+    r"|TopK|ApproxTopK|Qr|Eigh|ProductOfElementaryHouseholderReflectors"
     r"|cu(solver|sparse|blas)_\w+_ffi|cu_(threefry2x32|lu_pivots_to_permutation|cholesky_update)(_ffi)?"
 )
 _COMPILERS_OWN_CALLS = ("__cublas", "__cudnn", "__onednn", "__triton", "__xla_cpu", "__cub$")
@@ -153,8 +154,8 @@ def _check_custom_call(target: str) -> None:
         )
     raise Refusal(
         ErrorCode.FORBIDDEN_OPERATION,
-        f"{call} is not on the allow-list, which holds JAX's linear algebra, top-k and sharding hints."
-        " Tune the code around it as separate functions.",
+        f"{call} is not on the allow-list, which holds JAX's linear algebra, gamma functions, top-k and"
+        " sharding hints. Tune the code around it as separate functions.",
     )
 
 
