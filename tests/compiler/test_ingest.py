@@ -231,7 +231,7 @@ def test_what_only_resembles_erfc_stays_as_it_is(old, new):
     [
         lambda x: 2 * x / x.sum(-1, keepdims=True),
         lambda x: jax.nn.gelu(x, approximate=False),
-        lambda x: jnp.tril(x),
+        lambda x: jnp.tril(jnp.arctan(x)),
         lambda x: x[:1].argmax(-1),
     ],
 )

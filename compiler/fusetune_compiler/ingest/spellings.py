@@ -118,6 +118,13 @@ def _square(instruction: Instruction) -> Sequence[Node] | None:
     return replace(instruction, operands=instruction.operands * 2).to(Op.MULTIPLY)
 
 
+def _atan(instruction: Instruction) -> Sequence[Node] | None:
+    (result,) = instruction.types
+    if not result.dtype.is_float:
+        return None
+    return replace(instruction, operands=(*instruction.operands, full(result, 1))).to(Op.ATAN2)
+
+
 def _broadcast(instruction: Instruction) -> Sequence[Node]:
     trailing = range(len(instruction.integers("broadcast_sizes")), instruction.types[0].rank)
     return instruction.to(Op.BROADCAST, broadcast_dimensions=tuple(trailing))
@@ -177,6 +184,7 @@ _SPELLINGS: dict[str, Spelling] = {
     **dict.fromkeys(("sdy.sharding_constraint", "sdy.reshard", "mhlo.domain"), _identity),
     **dict.fromkeys(("stablehlo.create_token", "stablehlo.after_all"), _token),
     **dict.fromkeys(("stablehlo.constant", "chlo.constant", "sdy.constant", "arith.constant"), _constant),
+    "chlo.atan": _atan,
     "chlo.square": _square,
     "chlo.tan": _plain(Op.TAN),
     "chlo.top_k": _top_k,
