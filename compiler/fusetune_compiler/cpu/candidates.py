@@ -20,7 +20,7 @@ def seeds(formula: Formula, threads: int) -> list[Schedule]:
     if not outermost_dots(formula.stores):
         first = Schedule(workers, grain=8)
         return [first, replace(first, lane=1)]
-    first = Schedule(workers, grain=1, prefetch=0)
+    first = Schedule(workers, grain=1)
     return [first, replace(first, vectors=3, swap=1), replace(first, lane=1), replace(first, skip=0, pairs=0)]
 
 
@@ -34,6 +34,8 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
         "swap": (0, 1),
         "vectors": (2, 3, 4, 8) if outermost_dots(formula.stores) else (1, 2, 4, 8),
         "panel": (0, 512, 1 << 20),
+        "together": (1, 2, 4),
+        "slab": (0, 16, 32),
         "rows": (1, 2, 4),
         "keep": (3, 12, 1 << 9),
         "skip": (0, 64, 128),

@@ -37,6 +37,10 @@ class Schedule:
     """The most products that one program adds up."""
     panel: int = 512
     """Kibibytes of a dot's operand that every program may read, before a chain becomes several launches."""
+    together: int = 2
+    """The most dots that share a loop, and with it the registers."""
+    slab: int = 16
+    """The rows of a large operand that a dot with few rows reads side by side, or 0 to read it by columns."""
     skip: int = 64
     """The rows for which masked blocks of a dot are skipped together, or 0 to skip none."""
     pairs: int = 1

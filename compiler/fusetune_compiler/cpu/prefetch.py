@@ -9,7 +9,7 @@ from fusetune_compiler.indexing.expr import Runtime
 from fusetune_compiler.tiles.program import Let, Loop, accesses
 from fusetune_compiler.tiles.terms import Access, Memory, Store
 
-_STEPS_AHEAD = 8
+_STEPS_AHEAD = 32
 _FAR_BYTES = 512
 
 
@@ -52,7 +52,13 @@ def _next_row(frame: Frame, outer: Sequence[Loop], loop: Loop) -> Iterator[tuple
 
 
 def _down_a_column(frame: Frame, loop: Loop) -> Iterator[tuple[Access, int]]:
+    """Further down the column or, where it is short, in the columns that come next."""
+    tile = frame.context.tiling.tile
     for access in accesses(loop.body):
         stride = access.offset.stride(loop.axis) or 0
-        if abs(stride) * access.dtype.bytes >= _FAR_BYTES:
-            yield access, stride * frame.context.tiling.tile[loop.axis] * _STEPS_AHEAD
+        if abs(stride) * access.dtype.bytes < _FAR_BYTES:
+            continue
+        if loop.axis.extent > _STEPS_AHEAD:
+            yield access, stride * _STEPS_AHEAD
+        elif access.contiguous and access.contiguous is frame.context.tiling.lane:
+            yield access, max(tile[access.contiguous], _FAR_BYTES // access.dtype.bytes)

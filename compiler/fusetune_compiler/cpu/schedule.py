@@ -10,12 +10,13 @@ from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.keeping import keep
 from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.cpu.pairs import pair_dots
-from fusetune_compiler.cpu.staging import Locals, folded_dots, sweep_groups, worth_staging
+from fusetune_compiler.cpu.slabs import in_slabs, skinny_dot
+from fusetune_compiler.cpu.staging import Locals, crowding_dots, folded_dots, sweep_groups, worth_staging
 from fusetune_compiler.cpu.windows import narrow_to_masks
 from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.program import Grid, Routine, Sweep, Tiling
-from fusetune_compiler.tiles.terms import Load, Store, Term, rewrite
+from fusetune_compiler.tiles.terms import Load, Reduction, Result, Store, Term, rewrite
 
 LEAST_WORK = 1 << 15
 """Per program, in element operations: below this, claiming a program costs more than it balances."""
@@ -72,6 +73,10 @@ class _Sweeps:
 
     def plan(self, stores: Sequence[Store], tiling: Tiling | None = None) -> list[Sweep]:
         tiling = tiling or tilings.choose(stores, self._grid, self._isa, self._schedule)
+        if dot := skinny_dot(stores, tiling, self._grid, self._schedule.slab):
+            return self._streaming(dot, stores, tiling)
+        if terms := crowding_dots(stores, self._schedule.together):
+            return self._after(terms, _row_major(tiling), stores, None)
         own = sweep(stores, self._grid, tiling)
         if terms := worth_staging(own, stores, self._grid, self._schedule):
             return self._after(terms, tiling, stores, tiling)
@@ -79,10 +84,36 @@ class _Sweeps:
             return self._after(terms, Tiling(dict.fromkeys(tiling.tile, 1)), stores, None)
         return [keep(own, self._schedule.keep, self._locals)]
 
+    def _streaming(self, dot: Reduction, stores: Sequence[Store], tiling: Tiling) -> list[Sweep]:
+        sums = self._locals.hold(Result(dot, 0), _row_major(tiling))
+        assert tiling.lane
+        own = tilings.along(tiling.lane, [sums], self._grid, self._isa, self._schedule)
+        slabs = in_slabs(dot, sums, own, self._schedule.slab)
+        # The wide operand is read as it lies. Only the other may be staged.
+        trial = sweep([slabs.step], self._grid, slabs.tiling)
+        wasteful = worth_staging(trial, [slabs.step], self._grid, self._schedule)
+        earlier, step = self._staged(
+            [t for t in wasteful if tiling.lane not in t.axes], slabs.tiling, [slabs.step]
+        )
+        rest = rewrite(stores, replacements={sums.value: Load(sums.buffer, sums.offset)})
+        return [*self.plan([slabs.start]), *earlier, sweep(step, self._grid, slabs.tiling), *self.plan(rest)]
+
     def _after(
         self, terms: Sequence[Term], layout: Tiling, stores: Sequence[Store], tiling: Tiling | None
     ) -> list[Sweep]:
+        earlier, rest = self._staged(terms, layout, stores)
+        return [*earlier, *self.plan(rest, tiling)]
+
+    def _staged(
+        self, terms: Sequence[Term], layout: Tiling, stores: Sequence[Store]
+    ) -> tuple[list[Sweep], Sequence[Store]]:
+        """The sweeps that stage `terms`, and `stores` loading them."""
         staged = [self._locals.hold(term, layout) for term in terms]
         loads: dict[Term, Term] = {store.value: Load(store.buffer, store.offset) for store in staged}
         earlier = [each for group in sweep_groups(staged) for each in self.plan(group)]
-        return [*earlier, *self.plan(rewrite(stores, replacements=loads), tiling)]
+        return earlier, rewrite(stores, replacements=loads)
+
+
+def _row_major(tiling: Tiling) -> Tiling:
+    """A layout that any tiling can read."""
+    return Tiling(dict.fromkeys(sorted(tiling.tile, key=lambda axis: axis is tiling.lane), 1))

@@ -7,12 +7,13 @@ that a column reduction needs.
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from fusetune_compiler.cpu.host import CACHE_LINE
 from fusetune_compiler.cpu.knobs import Packing, Schedule
-from fusetune_compiler.cpu.tiling import unit_cost
+from fusetune_compiler.cpu.tiling import outermost_dots, unit_cost
 from fusetune_compiler.indexing.expr import Expr, flatten
 from fusetune_compiler.ir.graph import postorder
 from fusetune_compiler.ir.types import TensorType
@@ -113,6 +114,15 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
     # A reduction that the earlier sweep computes anyway should not be computed again in this one.
     known = set(find(Result, outermost(wasteful)))
     return outermost(lambda term: term in known or wasteful(term))
+
+
+def crowding_dots(stores: Sequence[Store], most: int) -> list[Term]:
+    """Dots that would share a loop with `most` others, and leave them all too few registers."""
+    siblings: dict[tuple[Axis, ...], list[Term]] = defaultdict(list)
+    for dot in outermost_dots(stores):
+        siblings[dot.bound].append(Result(dot, 0))
+    held = {store.value for store in stores}
+    return [each for group in siblings.values() for each in group[:-most] if each not in held]
 
 
 def folded_dots(stores: Sequence[Store], tiling: Tiling, grid: Grid) -> list[Term]:

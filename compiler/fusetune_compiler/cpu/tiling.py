@@ -54,8 +54,8 @@ def _across(terms: Iterable[Term], lane: Axis) -> Axis | None:
     return next((t.contiguous for t in terms if isinstance(t, Access) and _transposable(t, lane)), None)
 
 
-def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[tuple[float, Axis]]:
-    """Each axis with the cost of running vectors along it, the cheapest first."""
+def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[Axis]:
+    """The axes by the cost of running vectors along them, the cheapest first."""
 
     # Around a dot, scalar work is mostly staged, and then has vectors of its own.
     outermost = outermost_dots(terms)
@@ -77,7 +77,8 @@ def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[tuple[floa
                 total += grid.points(axes) * (neither, 0, share * (1 if lane in term.bound else 3))[sides]
         return total
 
-    return sorted(((cost(axis), axis) for axis in reversed(_axes(terms, grid))), key=lambda pair: pair[0])
+    minor_first = _axes(terms, grid)[::-1]
+    return sorted(minor_first, key=cost)
 
 
 def _axes(terms: Sequence[Term], grid: Grid) -> list[Axis]:
@@ -104,11 +105,13 @@ def outermost_dots(roots: Sequence[Term]) -> list[Reduction]:
 
 
 def choose(stores: Sequence[Store], grid: Grid, isa: Isa, schedule: Schedule, rank: int = 0) -> Tiling:
+    """`rank` picks the lane axis, counting from the cheapest."""
+    lanes = ranked_lanes(walk(stores), grid, isa)
+    return along(lanes[min(rank, len(lanes) - 1)], stores, grid, isa, schedule) if lanes else Tiling({})
+
+
+def along(lane: Axis, stores: Sequence[Store], grid: Grid, isa: Isa, schedule: Schedule) -> Tiling:
     terms = walk(stores)
-    lanes = ranked_lanes(terms, grid, isa)
-    if not lanes:
-        return Tiling({})
-    _, lane = lanes[min(rank, len(lanes) - 1)]
     order = _loop_order(stores, _axes(terms, grid), lane, schedule)
     # A packed buffer is contiguous only within one of its tiles.
     packed = [atom for store in stores for atom, _ in store.offset.terms if isinstance(atom, Remainder)]

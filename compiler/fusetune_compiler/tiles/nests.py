@@ -114,21 +114,14 @@ def ordered_axes(terms: Sequence[Term]) -> list[Axis]:
 
 def streamed_axis(roots: Iterable[Term]) -> Axis | None:
     """The axis along which the largest load is contiguous."""
-    largest = _largest_load(roots)
+    largest = max(find(Load, roots), key=lambda load: points(load.axes), default=None)
     return largest.contiguous if largest else None
 
 
-def _largest_load(roots: Iterable[Term]) -> Load | None:
-    return max(find(Load, roots), key=lambda load: points(load.axes), default=None)
-
-
 def parallelism(axes: Axes, roots: Sequence[Term], policy: Policy) -> int:
-    """How many programs could divide `axes`. Each wants a run of the largest load, and in a dot it wants to
-    use that load for a run of results."""
-    largest = _largest_load(roots)
-    in_runs = {largest.contiguous} if largest else set()
-    if largest and find_dots(roots):
-        in_runs |= axes - largest.axes
+    """How many programs could divide `axes`. Each wants a run of the largest load, and of dots' operands."""
+    matrices = (load for load in find(Load, find_dots(roots)) if len(load.axes) > 1)
+    in_runs = {streamed_axis(roots), *(load.contiguous for load in matrices)}
     return math.prod(-(-axis.extent // policy.run) if axis in in_runs else axis.extent for axis in axes)
 
 
