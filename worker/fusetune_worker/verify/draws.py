@@ -45,6 +45,8 @@ class Draw(Enum):
 GENTLE = (Draw.FRACTIONS, Draw.NEAR_ONE)
 """For a graph whose results on the other draws prove nothing."""
 HARD = tuple(draw for draw in Draw if draw not in GENTLE)
+_PERIODIC = frozenset(Draw) - {Draw.ZERO_ROWS, Draw.NAN, Draw.INFINITY, Draw.NEAR_ONE}
+"""Those that treat all elements alike, whatever their number, so that floats repeat as the pool does."""
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,12 @@ class Inputs:
         elif tensor.dtype.is_integer or tensor.dtype in (DType.S4, DType.U4):
             values = _integers(tensor, domain, draw, random)
         else:
-            values = _harden(_floats(tensor, domain, draw, random), tensor, draw, random)
+            repeats = draw in _PERIODIC and tensor.size > _POOL_SIZE
+            period = TensorType(tensor.dtype, (_POOL_SIZE,)) if repeats else tensor
+            values = _harden(_floats(period, domain, draw, random), period, draw, random)
         with np.errstate(over="ignore"):
-            return values.astype(tensor.dtype.numpy, copy=False).reshape(tensor.shape)
+            values = values.astype(tensor.dtype.numpy, copy=False)
+        return values.reshape(tensor.shape) if values.size == tensor.size else np.resize(values, tensor.shape)
 
 
 def nearby(values: Array, seed: int, held_as: DType | None = None) -> Array:
