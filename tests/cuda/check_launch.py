@@ -7,6 +7,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from fusetune_compiler.emit import call_kernel, to_stablehlo
 from fusetune_compiler.ir.graph import Graph, Module
@@ -14,8 +15,9 @@ from fusetune_compiler.runtime import Program
 from fusetune_worker.lab.gpu_clock import GpuClock
 from fusetune_worker.lab.timing import Runner, elapsed
 from tests.conformance.case import Case
-from tests.conformance.cases import einsum, update
-from tests.cuda.helpers import first_kernel, fusion_of, traced
+from tests.conformance.cases import einsum, stencil, update
+from tests.conformance.reference import fault
+from tests.cuda.helpers import REFERENCE, diffusion, first_kernel, fusion_of, standardised, traced
 from tests.cuda.real import BACKEND, ON_GPU, gpu_only
 
 
@@ -99,6 +101,23 @@ def test_hundreds_of_buffers():
     assert_equal(
         program(lambda *xs: [x * 2 for x in xs], signature)[1].function(*arrays), [x * 2 for x in arrays]
     )
+
+
+@pytest.mark.parametrize(
+    ("function", "signature", "knobs"),
+    [
+        (diffusion, "f32[520,1000]", {"patch": 8}),
+        (stencil, "bf16[520,1000]", {"patch": 4, "streaming": 1}),
+        (standardised, "f32[8192,96]", {"piece": 128, "backwards": 1}),
+        (jax.nn.softmax, "bf16[300,20001]", {"tile": 4096, "warps": 8, "stages": 3, "registers": 64}),
+        (jnp.matmul, "bf16[2100,512] bf16[512,1536]", {"rows": 64, "columns": 128, "resident": 1}),
+    ],
+    ids=["patches", "padded patches", "pieces", "a limit on registers", "resident programs"],
+)
+def test_schedules_that_small_cases_do_not_get(function, signature, knobs):
+    arrays = Case("", signature, None).arrays()
+    results = [np.asarray(each) for each in program(function, signature, **knobs)[1].function(*arrays)]
+    assert not (reason := fault(results, REFERENCE(traced(function, signature).graph, arrays))), reason
 
 
 def test_offsets_beyond_32_bits():

@@ -9,6 +9,9 @@ import pytest
 from fusetune_compiler.cuda.stencils import merge_stencils
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.passes.pipeline import optimise
+from fusetune_worker.lab.calibration import stated
+from fusetune_worker.lab.rewriter import Rewriter
+from fusetune_worker.lab.timing import elapsed
 from tests.conformance.case import Case
 from tests.conformance.cases import stencil
 from tests.conformance.reference import Reference, fault
@@ -33,6 +36,11 @@ def fusions(result):
 def test_steps_become_one_fusion(function):
     result = merged(traced(function, PLANE))
     assert (result.changed, fusions(result), len(result.decisions)) == (True, ["fusion.0"], 1)
+
+
+def test_a_gpu_worker_searches_the_merged_fusion():
+    (cut,) = Rewriter(traced(diffusion, PLANE), rendering(H100), stated(MACHINE), elapsed, ()).cuts
+    assert (len(cut.sites), cut.decisions[-1].stage) == (1, "stencil")
 
 
 def test_a_long_chain_is_cut_where_a_patch_outgrows_the_registers():

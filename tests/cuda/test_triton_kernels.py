@@ -220,6 +220,7 @@ def test_distances_from_another_centre_take_their_own_pass():
     [
         (lambda x, y: x / (y * y + 1e-3), True),
         (lambda x, y: x * lax.rsqrt(abs(y) + 1e-30), True),
+        (lambda x, y: [x / (y * y + 1), x * lax.rsqrt(y * y + 1)], True),
         (lambda x, y: x / (y * y + 1e-38), False),
         (lambda x, y: x / (x * y + 1), False),
         (lambda x, y: x * lax.rsqrt(y * y), False),

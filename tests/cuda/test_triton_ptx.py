@@ -104,6 +104,11 @@ def test_a_piece_is_loaded_once_for_its_mean_and_its_distances():
     assert "bra" not in text
 
 
+def test_a_root_serves_as_the_reciprocal_too():
+    text = ptx(lambda x: jax.lax.rsqrt(x * x + 1) / (x * x + 1), "f32[1048576]", tile=512)
+    assert re.findall(r"\b(?:rsqrt|rcp|div)\.", text) == ["rsqrt."] * 4
+
+
 def test_resident_programs_keep_their_pipeline():
     (call,) = calls(jnp.matmul, MATRICES, resident=1)
     assert call.config["grid_x"] == H100.multiprocessors

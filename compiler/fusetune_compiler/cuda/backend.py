@@ -12,7 +12,7 @@ from fusetune_compiler.cuda.custom_call import TARGET, launch_config
 from fusetune_compiler.cuda.gpu import REGISTERS, WARP, Gpu
 from fusetune_compiler.cuda.knobs import Schedule
 from fusetune_compiler.cuda.launches import MAX_POINTERS, Rendered, render_launch
-from fusetune_compiler.cuda.matrices import outermost, products
+from fusetune_compiler.cuda.matrices import products
 from fusetune_compiler.cuda.rolls import wrap_rolls
 from fusetune_compiler.cuda.schedule import schedule_nest
 from fusetune_compiler.cuda.variance import in_one_pass
@@ -25,7 +25,7 @@ from fusetune_compiler.tiles.nests import Policy
 from fusetune_compiler.tiles.program import Program
 from fusetune_compiler.tiles.recursion import deep_recursion
 from fusetune_compiler.tiles.skipping import guard_masks
-from fusetune_compiler.tiles.terms import points
+from fusetune_compiler.tiles.terms import outermost, points
 from fusetune_schemas.config import Knobs
 
 MOST_SPILLED_BYTES = 128
@@ -61,7 +61,7 @@ class CudaSpace:
         self._formula = formula
         self._gpu = gpu
         self._workshop = workshop
-        self._products = outermost(products(formula.stores))
+        self._products = outermost([product.dot for product in products(formula.stores)])
         self._offered: list[Source] = []
         self.render = cache(self._render)
 
@@ -95,7 +95,7 @@ class CudaSpace:
 
     @deep_recursion()
     def _render(self, schedule: Schedule) -> tuple[Program, tuple[Rendered, ...]]:
-        contracted = max((points(each.dot.bound) for each in self._products), default=1 << 16)
+        contracted = max((points(each.bound) for each in self._products), default=1 << 16)
         policy = Policy(
             programs=self._gpu.multiprocessors * schedule.spread,
             run=4,

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from fusetune_compiler.cuda.gpu import MOST_REGISTERS, Gpu
 from fusetune_compiler.cuda.knobs import Schedule
-from fusetune_compiler.cuda.matrices import LEAST_SIDE, Product, outermost, products
+from fusetune_compiler.cuda.matrices import LEAST_SIDE, Product, products
 from fusetune_compiler.cuda.patches import ROWS, patch_sides
 from fusetune_compiler.cuda.schedule import oriented, power_of_two
 from fusetune_compiler.cuda.variance import variances
 from fusetune_compiler.ir.types import DType
 from fusetune_compiler.tiles.nests import Nest, streamed_axis
-from fusetune_compiler.tiles.terms import Load, Reduction, Store, find, points
+from fusetune_compiler.tiles.terms import Load, Reduction, Store, find, outermost, points
 
 _ROW_IN_REGISTERS = 1 << 15
 """Elements: 32 for each of a program's 1024 threads."""
@@ -60,10 +60,8 @@ def seeds(stores: Sequence[Store], gpu: Gpu) -> Iterator[Schedule]:
     if not found:
         yield from (*_patch_seeds(stores), *_variance_seeds(stores), *_plain_seeds(stores))
         return
-    outer = outermost(found)
-    for seed in (
-        _chain_seeds(found[-1], gpu) if len(outer) < len(found) else _product_seeds(stores, outer, gpu)
-    ):
+    is_chain = len(outermost([product.dot for product in found])) < len(found)
+    for seed in _chain_seeds(found[-1], gpu) if is_chain else _product_seeds(stores, found, gpu):
         yield replace(seed, tile=1024 * seed.warps)
     # This fits even where operands have so many inputs that no other does.
     yield Schedule(rows=32, columns=32, depth=32, stages=2)
@@ -120,6 +118,8 @@ def _plain_seeds(stores: Sequence[Store]) -> Iterator[Schedule]:
         yield replace(whole, warps=min(2 * whole.warps, _WARPS[-1]))
     if row > 4096:  # Later passes then find the row in L2.
         yield Schedule(tile=8192 if row > 8192 else 4096, warps=16 if row > 8192 else 8, streaming=1)
+    if row > 16384:  # Two programs on a multiprocessor, so that one computes while the other's threads meet.
+        yield Schedule(tile=8192, warps=16, stages=3, registers=64, streaming=1)
 
 
 def _chain_seeds(last: Product, gpu: Gpu) -> Iterator[Schedule]:
@@ -136,8 +136,8 @@ def _chain_seeds(last: Product, gpu: Gpu) -> Iterator[Schedule]:
     yield Schedule(rows=64, depth=depth, warps=4, stages=2 if last.dtype.bytes > 2 else 3)
 
 
-def _product_seeds(stores: Sequence[Store], outer: Sequence[Product], gpu: Gpu) -> Iterator[Schedule]:
-    product = max(outer, key=lambda each: points(each.dot.axes) * points(each.dot.bound))
+def _product_seeds(stores: Sequence[Store], found: Sequence[Product], gpu: Gpu) -> Iterator[Schedule]:
+    product = max(found, key=lambda each: points(each.dot.axes) * points(each.dot.bound))
     left, right = (
         points(side.operand.axes - other.operand.axes)
         for side, other in (oriented(product, stores, 0), oriented(product, stores, 1))
@@ -164,7 +164,7 @@ def _product_seeds(stores: Sequence[Store], outer: Sequence[Product], gpu: Gpu) 
     else:
         # Products that share a loop share the registers, and computed operands need room for their inputs.
         siblings = sum(
-            each.dot.bound == product.dot.bound and each.dot.axes == product.dot.axes for each in outer
+            each.dot.bound == product.dot.bound and each.dot.axes == product.dot.axes for each in found
         )
         siblings = siblings if len(stores) < siblings or siblings == 1 else 1
         accumulators = (1 << 17) // max(product.dot.dtype.bytes, 4) // power_of_two(siblings)

@@ -21,8 +21,7 @@ def instruction(name: str, operand: str) -> str:
 
 
 def fast_exp(x: str) -> str:
-    """Off by 5 ulp, and by one more for each unit of |x|. The instruction flushes denormals, so it is asked
-    for the root."""
+    """Off by about 5 + |x| ulp. The instruction flushes denormals, so it is asked for the root."""
     root = instruction("ex2.approx.ftz.f32", f"({x}) * {math.log2(math.e) / 2}")
     return f"({root} * {root})"
 

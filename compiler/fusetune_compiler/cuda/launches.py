@@ -13,7 +13,7 @@ from fusetune_compiler.cuda.gpu import MOST_REGISTERS, REGISTERS, WARP, Gpu
 from fusetune_compiler.cuda.knobs import Schedule
 from fusetune_compiler.cuda.render import Renderer, buffers_of
 from fusetune_compiler.tiles.program import Launch, Part, Program, Routine
-from fusetune_compiler.tiles.terms import Load, Store
+from fusetune_compiler.tiles.terms import Access, Load, Store
 
 MAX_POINTERS = 512
 """A kernel's parameters may take 4 KiB."""
@@ -31,18 +31,10 @@ class Rendered:
 
 
 def render_launch(launch: Launch, program: Program, schedule: Schedule, gpu: Gpu) -> Rendered:
-    numbers = {buffer: number for number, buffer in enumerate(program.buffers)}
-    used: dict[type, set[int]] = {Load: set(), Store: set()}
     parts: dict[Routine, list[Part]] = defaultdict(list)
     for part in launch.parts:
         parts[part.routine].append(part)
-        for access in part.routine.accesses:
-            used[Store if isinstance(access, Store) else Load].add(
-                numbers[part.buffers[access.buffer.number]]
-            )
-    # XLA is handed the buffers that are updated in place as extra operands, which come before the results.
-    writes = sorted(used[Store], key=lambda n: (n - len(program.inputs) not in program.updates, n))
-    reads = sorted(used[Load])
+    reads, writes = _touched(Load, launch, program), _touched(Store, launch, program)
     pointers = [program.buffers[number] for number in (*reads, *writes)]
     if len(pointers) > MAX_POINTERS or launch.programs >= 1 << 31:
         raise Unsupported("a launch would have too many buffers or programs")
@@ -57,17 +49,28 @@ def render_launch(launch: Launch, program: Program, schedule: Schedule, gpu: Gpu
     text = "\n\n".join((HEADER, *map(str, functions)))
     types = tuple(in_memory(buffer.type.dtype).numpy.name for buffer in pointers)
     warps = max(_warps(renderer, schedule) for renderer in renderers)
-    registers = (
-        schedule.registers if schedule.registers < min(MOST_REGISTERS, REGISTERS // WARP // warps) else None
-    )
+    possible = min(MOST_REGISTERS, REGISTERS // (warps * WARP))
+    registers = schedule.registers if schedule.registers < possible else None
     name = f"fusetune_{hashlib.sha256(repr((text, types, warps, registers)).encode()).hexdigest()[:16]}"
     return Rendered(
         Source(text.replace(_UNNAMED, name), name, types, warps, gpu.capability, registers),
         programs,
-        tuple(reads),
-        tuple(writes),
+        reads,
+        writes,
         all(renderer.orders_stores for renderer in renderers),
     )
+
+
+def _touched(kind: type[Access], launch: Launch, program: Program) -> tuple[int, ...]:
+    """XLA gets the buffers that are updated in place as extra operands, which come before the results."""
+    numbers = {buffer: number for number, buffer in enumerate(program.buffers)}
+    used = {
+        numbers[part.buffers[access.buffer.number]]
+        for part in launch.parts
+        for access in part.routine.accesses
+        if isinstance(access, kind)
+    }
+    return tuple(sorted(used, key=lambda n: (n - len(program.inputs) not in program.updates, n)))
 
 
 def _for_launch(schedule: Schedule, launch: Launch, program: Program) -> Schedule:

@@ -9,7 +9,7 @@ from fusetune_compiler.indexing.expr import Variable
 from fusetune_compiler.ir.ops import Op, Precision
 from fusetune_compiler.ir.types import DType
 from fusetune_compiler.tiles.nests import Nest
-from fusetune_compiler.tiles.terms import Apply, Axis, Load, Reduction, Term, find, rewrite, walk
+from fusetune_compiler.tiles.terms import Apply, Axis, Load, Reduction, Term, find, rewrite
 
 LEAST_SIDE = 16
 """The smallest tile that the tensor cores multiply."""
@@ -55,11 +55,6 @@ class Product:
 def products(roots: Iterable[Term]) -> list[Product]:
     """Inner ones first. Any other dot, such as a matrix by a vector, is a sum like any other."""
     return [product for dot in find(Reduction, roots) if (product := as_product(dot))]
-
-
-def outermost(found: Sequence[Product]) -> list[Product]:
-    nested = set(walk(value for product in found for value in product.dot.values))
-    return [product for product in found if product.dot not in nested]
 
 
 def as_product(dot: Reduction) -> Product | None:

@@ -11,7 +11,6 @@ from fusetune_compiler.cuda.matrices import (
     Product,
     Side,
     join_short_sides,
-    outermost,
     products,
 )
 from fusetune_compiler.cuda.patches import VECTOR_BYTES, in_patches, patch_sides
@@ -19,7 +18,7 @@ from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.online import rescale_online
 from fusetune_compiler.tiles.program import Grid, Routine, Tiling
-from fusetune_compiler.tiles.terms import Access, Axis, Block, Load, Reduction, Store, find, points
+from fusetune_compiler.tiles.terms import Access, Axis, Block, Load, Reduction, Store, find, outermost, points
 
 _SECTORS = 64
 """Bytes. A shorter run wastes what memory delivers."""
@@ -83,7 +82,8 @@ def oriented(product: Product, stores: Sequence[Store], swap: int) -> tuple[Side
 
 def _product_tiles(nest: Nest, found: Sequence[Product], schedule: Schedule) -> dict[Axis, int]:
     """For every axis of a product, in the order left, contracted, right."""
-    spans, tile, outer = Grid((nest.split,) if nest.split else ()), dict[Axis, int](), outermost(found)
+    spans, tile = Grid((nest.split,) if nest.split else ()), dict[Axis, int]()
+    outer = outermost([product.dot for product in found])
     for product in reversed(found):
         left, right = oriented(product, nest.stores, schedule.swap)
         for axis, wanted, least in (
@@ -93,7 +93,7 @@ def _product_tiles(nest: Nest, found: Sequence[Product], schedule: Schedule) -> 
         ):
             whole = power_of_two(spans.span(axis))
             # A loop over such an axis would repeat another product, or a row's reduction.
-            is_shared = product not in outer if axis is product.contracted else axis not in nest.rows
+            is_shared = product.dot not in outer if axis is product.contracted else axis not in nest.rows
             size = whole if is_shared and whole <= LARGEST_SIDE else min(wanted, whole)
             tile.setdefault(axis, max(size, least))
     others = (axis for product in found for axis in product.dot.axes.union(product.dot.bound))

@@ -12,7 +12,7 @@ from fusetune_compiler.cuda.elementwise import fast_exp, instruction, reciprocal
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.types import DType
 from fusetune_compiler.tiles.online import peak_of
-from fusetune_compiler.tiles.terms import Apply, Constant, Store, Term, find, walk
+from fusetune_compiler.tiles.terms import Apply, Constant, Store, Term, apply, find, walk
 
 _WELL_ABOVE_DENORMALS = 2.0**-120
 
@@ -27,12 +27,19 @@ def shortcuts(stores: Sequence[Store]) -> dict[Term, str]:
             continue
         is_normal = (last := term.arguments[-1]).axes and least[last] >= _WELL_ABOVE_DENORMALS
         if term.op is Op.RSQRT and is_normal:
-            found[term] = instruction("rsqrt.approx.ftz.f32", "{0}")
+            found[term] = _rsqrt("{0}")
         elif term.op is Op.DIVIDE and is_normal:
-            found[term] = f"{{0}} * {reciprocal('{1}')}"
+            # Triton computes a root only once, and a multiplication takes an eighth of a reciprocal's time.
+            has_root = apply(Op.RSQRT, (last,), last.dtype) in least
+            inverse = f"({_rsqrt('{1}')} * {_rsqrt('{1}')})" if has_root else reciprocal("{1}")
+            found[term] = f"{{0}} * {inverse}"
         elif peak_of(term) and _ends_in_halves(term, stores):
             found[term] = fast_exp("{0}")
     return found
+
+
+def _rsqrt(x: str) -> str:
+    return instruction("rsqrt.approx.ftz.f32", x)
 
 
 def _least(term: Term, operands: Sequence[float]) -> float:

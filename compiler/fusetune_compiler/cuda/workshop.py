@@ -11,8 +11,8 @@ from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.cuda import assemble
 from fusetune_compiler.cuda.assemble import Ptx, Source
 
-SECONDS = 12.0
-"""A kernel that takes longer to compile spills so much that it cannot win."""
+SECONDS = 20.0
+"""The largest patches take a quarter of this. A kernel that takes longer spills too much to win."""
 
 Assembler = Callable[[Source], Ptx]
 

@@ -375,6 +375,12 @@ def find_dots(roots: Iterable[Term]) -> list[Reduction]:
     return [reduction for reduction in find(Reduction, roots) if reduction.factors]
 
 
+def outermost(reductions: Sequence[Reduction]) -> list[Reduction]:
+    """Those that none of the others needs."""
+    nested = set(walk(value for reduction in reductions for value in reduction.values))
+    return [reduction for reduction in reductions if reduction not in nested]
+
+
 def rewrite(
     roots: Sequence[T],
     rule: Callable[[Term], Term] = lambda term: term,
