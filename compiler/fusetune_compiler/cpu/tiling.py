@@ -1,12 +1,14 @@
 """Chooses a sweep's lane axis, register tile and loop order."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from fusetune_compiler.cpu.frames import LEAST_TRANSPOSED
 from fusetune_compiler.cpu.host import Isa
+from fusetune_compiler.cpu.indices import Lanes
 from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.cpu.memory import WINDOW
-from fusetune_compiler.indexing.expr import Remainder
+from fusetune_compiler.indexing.expr import Expr, Remainder, Variable
 from fusetune_compiler.tiles.nests import ordered_axes
 from fusetune_compiler.tiles.program import Grid, Tiling
 from fusetune_compiler.tiles.terms import (
@@ -26,6 +28,7 @@ _TRANSPOSE, _GATHER, _FOLD = 6, 24, 10
 """Costs, in vector additions, of a register moved by transposing or lane by lane, and of one folded."""
 _MOST_ROWS = 12
 """Beyond this, a register block's rows run out of address registers."""
+_SHORT_LOOP = 16
 _LARGE_BODY = 200
 """The cost of an element above which unrolling gains nothing."""
 
@@ -41,7 +44,18 @@ def unit_cost(term: Term, lane: Axis | None) -> int:
     stride = term.offset.stride(lane)
     if stride is not None and abs(stride) <= WINDOW:
         return 2 * abs(stride) + 1
+    if stride is None and _stays_near(term.offset, lane):
+        return 2
     return _TRANSPOSE if _transposable(term, lane) else _GATHER
+
+
+@lru_cache(1 << 10)
+def _stays_near(offset: Expr, lane: Axis) -> bool:
+    """Whether a register's elements lie together in a fixed pattern, as those of `i // 4` do."""
+    lanes, register = Lanes(16, 16), Variable("register", lane.extent)
+    _, own = lanes.split(offset.substitute({lane: register.expr * lanes.width + lanes.variable.expr}))
+    pattern = lanes.pattern(own)
+    return pattern is not None and max(pattern) - min(pattern) < WINDOW * lanes.width
 
 
 def _transposable(access: Access, lane: Axis) -> bool:
@@ -163,7 +177,9 @@ def _plain_tile(
     heavy = sum(unit_cost(term, lane) for term in large) > _LARGE_BODY
     tile = {lane: width * max(1, schedule.vectors // (4 if heavy else 1))}
     if others := [axis for axis in order if axis is not lane]:
-        tile[others[-1]] = schedule.rows
+        # A short reduction is written out, which makes it a tree and settles the conditions on its axis.
+        is_short = others[-1] is order[-1] and others[-1].extent <= _SHORT_LOOP and not heavy
+        tile[others[-1]] = others[-1].extent if is_short else schedule.rows
     return tile
 
 

@@ -150,4 +150,5 @@ _SPECIAL: dict[Op, Callable[[Node], dict[str, str]]] = {
     Op.OPAQUE: _opaque,
     Op.REDUCE_WINDOW: _windowed,
     Op.SCATTER: _scatter,
+    Op.SELECT_AND_SCATTER: _windowed,
 }

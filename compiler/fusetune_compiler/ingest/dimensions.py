@@ -84,6 +84,15 @@ def scatter(instruction: Instruction) -> Sequence[Node] | None:
     )
 
 
+def select_and_scatter(instruction: Instruction) -> Sequence[Node] | None:
+    operand, _, _, *captures = instruction.operands
+    if captures or operand.type != instruction.types[0]:
+        return None
+    return instruction.to(
+        Op.SELECT_AND_SCATTER, **_window(instruction, operand.type.rank, "window_dimensions")
+    )
+
+
 def _fields(numbers: Any, keys: Iterable[str]) -> dict[str, Any]:
     values = {key: getattr(numbers, key) for key in keys}
     return {key: value if isinstance(value, int) else tuple(value) for key, value in values.items()}

@@ -205,4 +205,5 @@ _SPELLINGS: dict[str, Spelling] = {
     "stablehlo.reduce_window": dimensions.reduce_window,
     "stablehlo.scatter": dimensions.scatter,
     "stablehlo.select": _with_scalars_broadcast(Op.SELECT),
+    "stablehlo.select_and_scatter": dimensions.select_and_scatter,
 }

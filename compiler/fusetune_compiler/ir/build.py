@@ -1,12 +1,12 @@
 """Constructors that work out a node's type, and give back the operand where there is nothing to do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from numpy.typing import ArrayLike
 
-from fusetune_compiler.ir.graph import Node, constant, get
-from fusetune_compiler.ir.ops import Op
-from fusetune_compiler.ir.types import Shape, TensorType
+from fusetune_compiler.ir.graph import Graph, Node, constant, get
+from fusetune_compiler.ir.ops import Direction, Op, Role
+from fusetune_compiler.ir.types import DType, Shape, TensorType
 
 
 def broadcast(operand: Node, shape: Shape, dimensions: Iterable[int] = (), name: str = "") -> Node:
@@ -30,6 +30,48 @@ def transpose(operand: Node, permutation: Iterable[int], name: str = "") -> Node
         return operand
     result = TensorType(operand.dtype, tuple(operand.shape[axis] for axis in permutation))
     return Node(Op.TRANSPOSE, (operand,), result, {"permutation": permutation}, name=name)
+
+
+def pad(operand: Node, value: Node, low: Sequence[int], shape: Shape) -> Node:
+    """`operand` placed at `low` in a tensor of `shape` full of `value`. What sticks out is lost."""
+    high = tuple(whole - start - size for whole, start, size in zip(shape, low, operand.shape, strict=True))
+    if not any((*low, *high)):
+        return operand
+    padding = {"edge_padding_low": tuple(low), "edge_padding_high": high, "interior_padding": (0,) * len(low)}
+    return Node(Op.PAD, (operand, value), TensorType(operand.dtype, shape), padding, name=operand.name)
+
+
+def sliced(operand: Node, starts: Sequence[int], shape: Shape, strides: Sequence[int] = ()) -> Node:
+    """The elements of `operand` from `starts` on that fill `shape`."""
+    strides = tuple(strides) or (1,) * len(shape)
+    limits = tuple(start + (n - 1) * step + 1 for start, n, step in zip(starts, shape, strides, strict=True))
+    bounds = {"start_indices": tuple(starts), "limit_indices": limits, "strides": strides}
+    result = TensorType(operand.dtype, shape)
+    return (
+        operand if shape == operand.shape else Node(Op.SLICE, (operand,), result, bounds, name=operand.name)
+    )
+
+
+def compare(left: Node, direction: Direction, right: Node) -> Node:
+    return Node(Op.COMPARE, (left, right), TensorType(DType.PRED, left.shape), {"direction": direction})
+
+
+def select(mask: Node, chosen: Node, otherwise: Node, name: str = "") -> Node:
+    return Node(Op.SELECT, (mask, chosen, otherwise), chosen.type, name=name)
+
+
+def is_elementwise(region: Graph) -> bool:
+    return all(node.op.role is Role.ELEMENTWISE for node in region.nodes[len(region.parameters) :])
+
+
+def on_elements(region: Graph, *arguments: Node, name: str = "") -> Node:
+    """The result of an elementwise `region` of scalars, at every element of `arguments`."""
+    whole = dict(zip(region.parameters, arguments, strict=True))
+    for node in region.nodes[len(arguments) :]:
+        operands = tuple(whole[operand] for operand in node.operands)
+        result = TensorType(node.dtype, arguments[0].shape)
+        whole[node] = Node(node.op, operands, result, node.attributes, name=name)
+    return whole[region.results[0]]
 
 
 def full(result: TensorType, value: ArrayLike, name: str = "") -> Node:

@@ -102,6 +102,8 @@ class Op(Enum):
     # update_window_dims, inserted_window_dims, input_batching_dims, scatter_indices_batching_dims,
     # scatter_dims_to_operand_dims, index_vector_dim; indices_are_sorted, unique_indices: bool; one operand
     SCATTER = "stablehlo.scatter", Role.STRUCTURE, 0
+    # window_dimensions, window_strides, padding_low, padding_high; regions: which to keep, and how to combine
+    SELECT_AND_SCATTER = "stablehlo.select_and_scatter", Role.STRUCTURE, 0
     WHILE = "stablehlo.while", Role.STRUCTURE, 0
 
     def __init__(self, mlir: str, role: Role, cost: int) -> None:
@@ -179,6 +181,7 @@ INTEGER_ATTRIBUTES: dict[Op, tuple[str, ...]] = {
         *("update_window_dims", "inserted_window_dims", "input_batching_dims"),
         *("scatter_indices_batching_dims", "scatter_dims_to_operand_dims", "index_vector_dim"),
     ),
+    Op.SELECT_AND_SCATTER: ("window_dimensions", "window_strides", "padding_low", "padding_high"),
     Op.SLICE: ("start_indices", "limit_indices", "strides"),
     Op.TRANSPOSE: ("permutation",),
 }

@@ -76,6 +76,8 @@ def _region_claims(node: Node) -> Claims:
             wanted = [(operands[1:], node.types)] * max(1, len(signatures))
         case Op.REDUCE | Op.REDUCE_WINDOW | Op.SCATTER:
             wanted = [(scalars * 2 + operands[own:], scalars)]
+        case Op.SELECT_AND_SCATTER:
+            wanted = [(scalars * 2, (TensorType(DType.PRED),)), (scalars * 2, scalars)]
         case _:
             wanted = signatures if node.op is Op.OPAQUE else []
     yield signatures == wanted, "its regions do not fit its operands and results"

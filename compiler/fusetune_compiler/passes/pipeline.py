@@ -12,13 +12,17 @@ from fusetune_compiler.passes.multi_output_fusion import multi_output_fusion
 from fusetune_compiler.passes.priority_fusion import priority_fusion
 from fusetune_compiler.passes.rename import rename
 from fusetune_compiler.passes.repeated_results import repeated_results
+from fusetune_compiler.passes.scan_expansion import scan_expansion
 from fusetune_compiler.passes.scatter_expansion import scatter_expansion
 from fusetune_compiler.passes.simplify import simplify
+from fusetune_compiler.passes.unpooling_expansion import unpooling_expansion
 from fusetune_schemas.config import Decision
 
 PASSES: tuple[Pass, ...] = (
     simplify,
     scatter_expansion,
+    scan_expansion,
+    unpooling_expansion,
     simplify,
     cse,
     dot_fusion,

@@ -4,9 +4,21 @@ from collections.abc import Iterator
 from functools import reduce
 
 from fusetune_compiler.backend import Machine
-from fusetune_compiler.ir.build import broadcast, full, reshape, splat
+from fusetune_compiler.ir.build import (
+    broadcast,
+    compare,
+    full,
+    iota,
+    is_elementwise,
+    on_elements,
+    pad,
+    reshape,
+    select,
+    sliced,
+    splat,
+)
 from fusetune_compiler.ir.graph import Graph, Node, constant, literal
-from fusetune_compiler.ir.ops import Direction, Op, Role
+from fusetune_compiler.ir.ops import Direction, Op
 from fusetune_compiler.ir.types import DType, TensorType
 from fusetune_compiler.passes.base import PassResult, everywhere
 
@@ -18,8 +30,7 @@ def scatter_expansion(graph: Graph, machine: Machine) -> PassResult:
     def expanded(node: Node) -> Node:
         if node.op is not Op.SCATTER or not all(each.type.size for each in node.operands):
             return node
-        (region,) = node.regions
-        if any(each.op.role is not Role.ELEMENTWISE for each in region.nodes[2:]):
+        if not is_elementwise(node.regions[0]):
             return node
         return _one_per_batch(node) or _fixed_window(node) or node
 
@@ -47,8 +58,7 @@ def _one_per_batch(node: Node) -> Node | None:
         return broadcast(reshape(value, extents), node.shape, places)
 
     def hit(axis: int, component: Node) -> Node:
-        position = Node(Op.IOTA, (), TensorType(indices.dtype, node.shape), {"iota_dimension": axis})
-        return Node(Op.COMPARE, (position, spread(component)), _mask_type(node), {"direction": Direction.EQ})
+        return compare(iota(TensorType(indices.dtype, node.shape), axis), Direction.EQ, spread(component))
 
     hits = map(hit, targets, _components(indices, node["index_vector_dim"]))
     return _selected(node, reduce(lambda a, b: Node(Op.AND, (a, b), a.type), hits), spread(updates))
@@ -60,10 +70,7 @@ def _components(indices: Node, axis: int) -> Iterator[Node]:
         return
     for component in range(indices.shape[axis]):
         starts = tuple(component if each == axis else 0 for each in range(indices.type.rank))
-        shape = (*indices.shape[:axis], 1, *indices.shape[axis + 1 :])
-        limits = tuple(start + extent for start, extent in zip(starts, shape, strict=True))
-        bounds = {"start_indices": starts, "limit_indices": limits, "strides": (1,) * len(shape)}
-        yield Node(Op.SLICE, (indices,), TensorType(indices.dtype, shape), bounds)
+        yield sliced(indices, starts, (*indices.shape[:axis], 1, *indices.shape[axis + 1 :]))
 
 
 def _fixed_window(node: Node) -> Node | None:
@@ -79,10 +86,9 @@ def _fixed_window(node: Node) -> Node | None:
     high = tuple(whole - size - start for whole, size, start in zip(node.shape, window, low, strict=True))
     if min(low + high, default=0) < 0 or TensorType(node.dtype, window).size != updates.type.size:
         return None
-    padding = {"edge_padding_low": low, "edge_padding_high": high, "interior_padding": (0,) * len(low)}
 
     def padded(value: Node) -> Node:
-        return Node(Op.PAD, (value, constant(0, value.dtype)), TensorType(value.dtype, node.shape), padding)
+        return pad(value, constant(0, value.dtype), low, node.shape)
 
     return _selected(
         node, padded(full(TensorType(DType.PRED, window), True)), padded(reshape(updates, window))
@@ -101,17 +107,7 @@ def _constants(indices: Node) -> list[int] | None:
     return [int(value) for value in literal(indices).flat] if indices.op is Op.CONSTANT else None
 
 
-def _mask_type(node: Node) -> TensorType:
-    return TensorType(DType.PRED, node.shape)
-
-
 def _selected(node: Node, mask: Node, updates: Node) -> Node:
     """The scatter's operand, combined with `updates` where `mask` holds. All have the result's shape."""
-    (region,), operand = node.regions, node.operands[0]
-    whole = dict(zip(region.parameters, (operand, updates), strict=True))
-    for each in region.nodes[2:]:
-        operands = tuple(whole[inner] for inner in each.operands)
-        whole[each] = Node(
-            each.op, operands, TensorType(each.dtype, node.shape), each.attributes, name=node.name
-        )
-    return Node(Op.SELECT, (mask, whole[region.results[0]], operand), node.type, name=node.name)
+    operand = node.operands[0]
+    return select(mask, on_elements(node.regions[0], operand, updates, name=node.name), operand, node.name)

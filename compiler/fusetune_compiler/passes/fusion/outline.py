@@ -101,7 +101,7 @@ def fuse_by_priority(
 
 
 def _is_fusible(node: Node) -> bool:
-    """A cumulative sum is spelled as a window as long as its axis. XLA knows a better way to compute it."""
+    """Windows that overlap very much stay with XLA, which may know a better way to compute them."""
     if node.op is Op.REDUCE_WINDOW:
         visits = node.types[0].size * math.prod(node["window_dimensions"])
         if visits > _MAX_OVERLAP * node.operands[0].type.size:
