@@ -3,11 +3,14 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from fusetune_compiler.ir.graph import Graph
 from fusetune_compiler.ir.types import TensorType
 from fusetune_schemas.config import Knobs
+
+if TYPE_CHECKING:
+    from fusetune_compiler.passes.base import Pass
 
 S = TypeVar("S")
 
@@ -25,6 +28,8 @@ class Machine:
     """The most operands and results that one fusion may have."""
     fuses_dots: bool = True
     """False to leave dots and convolutions to XLA's libraries."""
+    passes: tuple["Pass", ...] = ()
+    """The back end's own, for merges that only its kernels gain by."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.printer import show
 from fusetune_compiler.ir.types import DType, TensorType
 from fusetune_compiler.ir.verifier import verify
-from fusetune_compiler.passes.pipeline import PASSES, optimise
+from fusetune_compiler.passes.pipeline import optimise, passes
 from fusetune_compiler.passes.rename import rename
 from fusetune_schemas.config import FusionKind
 from tests.compiler.helpers import MACHINE, draw, run, trace
@@ -26,7 +26,7 @@ PROGRAMS = {
 
 
 def check_every_pass(graph):
-    for run_pass in PASSES:
+    for run_pass in passes(MACHINE):
         for _ in range(2):  # The second run is the likelier to change nothing.
             result = run_pass(graph, MACHINE)
             verify(result.graph)

@@ -244,6 +244,15 @@ DOTS = [
     Case("inner", "f32[1031] f32[1031]", jnp.dot),
     Case("matrix_vector", "f32[523,1031] f32[1031]", jnp.dot),
     Case("few_rows", "f32[3,1031] f32[1031,523]", jnp.dot),
+    Case("slabs", "f32[7,523] f32[523,1531]", jnp.matmul),
+    Case(
+        "slabs_in_groups",
+        "f32[9,5,131] s8[5,131,3301] f32[5,1,3301]",
+        lambda x, w, scale: jnp.einsum("igk,gkj->ij", x, w.astype(x.dtype) * scale),
+    ),
+    Case("normalised_wide", "bf16[37,331] bf16[331,523]", lambda x, w: layer_norm(x, 2) @ w),
+    Case("projected_scores", "f32[131,67] f32[67,35] f32[67,35]", lambda x, a, b: (x @ a) @ (x @ b).T),
+    Case("centred_product", "f32[523,67] f32[67,71]", lambda x, w: (x @ w, x @ w - (x @ w).mean(0))),
     Case("gram", "f32[67,67]", lambda x: x @ x.T + x),
     Case(
         "dequantised", "f32[2,521] s8[521,307] f32[307]", lambda x, w, scale: x @ (w.astype(x.dtype) * scale)
@@ -347,6 +356,8 @@ MODELS = [
     Case(
         "global_norm", "f32[37,19] f32[131] f32[3,5,7]", lambda *xs: jnp.sqrt(sum((x * x).sum() for x in xs))
     ),
+    Case("cumulative_sum", "f32[19,531]:ties", lambda x: lax.cumsum(x, 1)),
+    Case("cumulative_maximum", "f32[67,19]:nans", lambda x: lax.cummax(x, 0, reverse=True)),
     Case("swapped", "f32[19,37] f32[19,37]", lambda x, y: (x + y, x - y, x * y)),
     Case("scan", "f32[5,19] f32[3,19,19]", scanned),
 ]

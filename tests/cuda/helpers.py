@@ -1,7 +1,6 @@
 """GPUs that are not there, and kernels for them."""
 
 import re
-from dataclasses import replace
 from functools import cache
 
 import jax
@@ -11,7 +10,6 @@ from fusetune_compiler import archive
 from fusetune_compiler.cuda.assemble import Ptx, assemble
 from fusetune_compiler.cuda.backend import CudaBackend
 from fusetune_compiler.cuda.gpu import Gpu
-from fusetune_compiler.cuda.stencils import merge_stencils
 from fusetune_compiler.emit import to_stablehlo, with_kernels
 from fusetune_compiler.ir.fingerprint import fingerprint
 from fusetune_compiler.ir.ops import Op
@@ -76,7 +74,6 @@ def first_kernel(backend, fusion, **knobs):
 def rewritten(module, backend):
     """`module` with the first seed of each of its fusions."""
     cut, _ = optimise(module, backend.machine)
-    cut = replace(cut, graph=merge_stencils(cut.graph, backend.machine).graph)
     bodies = {
         fingerprint(node.regions[0]): node.regions[0] for node in nodes(cut.graph) if node.op is Op.FUSION
     }

@@ -1,5 +1,6 @@
 """Which stencils are merged into one fusion."""
 
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -23,7 +24,7 @@ PLANE = "f32[4096,4096]"
 
 
 def merged(module):
-    return merge_stencils(optimise(module, MACHINE)[0].graph, MACHINE)
+    return merge_stencils(optimise(module, replace(MACHINE, passes=()))[0].graph, MACHINE)
 
 
 def fusions(result):

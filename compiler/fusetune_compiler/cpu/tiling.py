@@ -21,6 +21,7 @@ from fusetune_compiler.tiles.terms import (
     Term,
     find,
     find_dots,
+    outermost,
     walk,
 )
 
@@ -72,8 +73,8 @@ def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[Axis]:
     """The axes by the cost of running vectors along them, the cheapest first."""
 
     # Around a dot, scalar work is mostly staged, and then has vectors of its own.
-    outermost = outermost_dots(terms)
-    scalar = 4 / isa.vector_bytes if outermost else 1
+    dots = outermost_dots(terms)
+    scalar = 4 / isa.vector_bytes if dots else 1
 
     def cost(lane: Axis) -> float:
         span = grid.span(lane)
@@ -87,7 +88,7 @@ def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[Axis]:
             if isinstance(term, Reduction) and term.factors:
                 # A dot is at its best when one side is a scalar, which a whole register block reuses.
                 sides = sum(lane in factor.axes for factor in term.factors)
-                neither = 1 if term in outermost else scalar
+                neither = 1 if term in dots else scalar
                 total += grid.points(axes) * (neither, 0, share * (1 if lane in term.bound else 3))[sides]
         return total
 
@@ -113,9 +114,7 @@ def _width(terms: Sequence[Term], span: int, isa: Isa) -> int:
 
 
 def outermost_dots(roots: Sequence[Term]) -> list[Reduction]:
-    dots = find_dots(roots)
-    nested = set(walk(value for dot in dots for value in dot.values))
-    return [dot for dot in dots if dot not in nested]
+    return outermost(find_dots(roots))
 
 
 def choose(stores: Sequence[Store], grid: Grid, isa: Isa, schedule: Schedule, rank: int = 0) -> Tiling:

@@ -15,6 +15,7 @@ from fusetune_compiler.cuda.launches import MAX_POINTERS, Rendered, render_launc
 from fusetune_compiler.cuda.matrices import products
 from fusetune_compiler.cuda.rolls import wrap_rolls
 from fusetune_compiler.cuda.schedule import schedule_nest
+from fusetune_compiler.cuda.stencils import merge_stencils
 from fusetune_compiler.cuda.variance import in_one_pass
 from fusetune_compiler.cuda.workshop import Assembler, Workshop, in_subprocess
 from fusetune_compiler.ir.graph import Graph
@@ -50,6 +51,7 @@ class CudaBackend:
             dot_flops_per_second=rates.dot_flops_per_second * count,
             launch_seconds=2e-6,
             max_buffers=MAX_POINTERS * 3 // 4,  # The rest is left for scratch.
+            passes=(merge_stencils,),
         )
 
     def space(self, fusion: Graph) -> "CudaSpace":

@@ -40,6 +40,7 @@ _LIBDEVICE = {
     Op.EXP: "exp",
     Op.EXPM1: "expm1",
     Op.FLOOR: "floor",
+    Op.FMA: "tl.fma({0}, {1}, {2})",
     Op.LOG: "log",
     Op.LOG1P: "log1p",
     Op.ROUND_AWAY: "round",
@@ -125,16 +126,6 @@ def _count_bits(name: str, *, leading: bool) -> Formula:
     return formula
 
 
-def _power(code: Function, dtype: DType, base: str, exponent: str) -> str:
-    """As in XLA, both are signed and six bits of the exponent count."""
-    base, exponent = (code.let(_as(Kind.SIGNED, dtype, each)) for each in (base, exponent))
-    result, square = code.let(f"tl.where(({exponent} & 1) != 0, {base}, 1)"), base
-    for bit in range(1, 6):
-        square = code.let(f"{square} * {square}")
-        result = code.let(f"tl.where(({exponent} & {1 << bit}) != 0, {result} * {square}, {result})")
-    return f"tl.where(({exponent} < 0) & (tl.abs({base}) != 1), 0, {result}).to({type_name(dtype)})"
-
-
 _BITWISE: dict[Op, Formula] = {Op.AND: "{0} & {1}", Op.NOT: "~{0}", Op.OR: "{0} | {1}", Op.XOR: "{0} ^ {1}"}
 
 _SIGNED: dict[Op, Formula] = {
@@ -147,7 +138,6 @@ _SIGNED: dict[Op, Formula] = {
     Op.MINIMUM: "tl.minimum({0}, {1})",
     Op.NEGATE: "-{0}",
     Op.POPCOUNT: _count_bits("popc", leading=False),
-    Op.POWER: _power,
     Op.REMAINDER: _remainder,
     Op.SHIFT_LEFT: _shift("<<", Kind.UNSIGNED),
     Op.SHIFT_RIGHT_ARITHMETIC: _shift(">>", Kind.SIGNED),

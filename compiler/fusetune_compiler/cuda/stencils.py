@@ -14,7 +14,6 @@ from fusetune_compiler.ir.graph import Graph, Node
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.passes.base import PassResult, everywhere
 from fusetune_compiler.passes.fusion.merging import Merger, can_merge, source
-from fusetune_compiler.passes.rename import rename
 from fusetune_compiler.tiles.formula import formula
 from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.terms import Apply, Load, find, points
@@ -47,8 +46,8 @@ def merge_stencils(graph: Graph, machine: Machine) -> PassResult:
                 by_last[node] = chain
         return merger.apply(chain.fusions for chain in by_last.values())
 
-    merged = everywhere(graph, rewrite).graph
-    return PassResult(rename(merged, machine).graph, bool(decisions), tuple(decisions))
+    result = everywhere(graph, rewrite)
+    return PassResult(result.graph, result.changed, tuple(decisions))
 
 
 def _feeding_only(node: Node, graph: Graph, merger: Merger) -> Iterator[Node]:

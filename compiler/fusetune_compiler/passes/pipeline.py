@@ -18,27 +18,30 @@ from fusetune_compiler.passes.simplify import simplify
 from fusetune_compiler.passes.unpooling_expansion import unpooling_expansion
 from fusetune_schemas.config import Decision
 
-PASSES: tuple[Pass, ...] = (
-    simplify,
-    scatter_expansion,
-    scan_expansion,
-    unpooling_expansion,
-    simplify,
-    cse,
-    dot_fusion,
-    priority_fusion,
-    multi_output_fusion,
-    horizontal_fusion,
-    repeated_results,
-    rename,
-)
+
+def passes(machine: Machine) -> tuple[Pass, ...]:
+    return (
+        simplify,
+        scatter_expansion,
+        scan_expansion,
+        unpooling_expansion,
+        simplify,
+        cse,
+        dot_fusion,
+        priority_fusion,
+        multi_output_fusion,
+        *machine.passes,
+        horizontal_fusion,
+        repeated_results,
+        rename,
+    )
 
 
 def optimise(module: Module, machine: Machine) -> tuple[Module, tuple[Decision, ...]]:
     """The module cut into fusions, and every merge that was accepted or refused on the way."""
     graph = module.graph
     decisions: list[Decision] = []
-    for run in PASSES:
+    for run in passes(machine):
         result = run(graph, machine)
         graph = result.graph
         decisions += result.decisions

@@ -5,8 +5,6 @@ from dataclasses import replace
 
 from fusetune_compiler import runtime
 from fusetune_compiler.backend import Backend
-from fusetune_compiler.cuda.backend import CudaBackend
-from fusetune_compiler.cuda.stencils import merge_stencils
 from fusetune_compiler.emit import to_stablehlo, with_kernels
 from fusetune_compiler.ir.fingerprint import fingerprint
 from fusetune_compiler.ir.graph import Graph, Module, Node
@@ -33,11 +31,7 @@ class Rewriter:
         self._fusions: dict[str, Fusion] = {}
         self._rooflines: dict[str, float] = {}
         self._functions: dict[str, runtime.Function] = {}
-        fused, decisions = optimise(module, self._machine)
-        if isinstance(backend, CudaBackend):
-            merged = merge_stencils(fused.graph, self._machine)
-            fused, decisions = replace(fused, graph=merged.graph), (*decisions, *merged.decisions)
-        self._add(fused, decisions)
+        self._add(*optimise(module, self._machine))
 
     def recut(self, fusions: Container[str]) -> None:
         """Add a cut that leaves the dots of these fusions to XLA, and fuses anew what surrounds them."""
