@@ -358,6 +358,7 @@ MODELS = [
     ),
     Case("cumulative_sum", "f32[19,531]:ties", lambda x: lax.cumsum(x, 1)),
     Case("cumulative_maximum", "f32[67,19]:nans", lambda x: lax.cummax(x, 0, reverse=True)),
+    Case("long_column_variance", "f32[1320,19]:990..1010", lambda x: (x - x.mean(0)) * lax.rsqrt(x.var(0))),
     Case("swapped", "f32[19,37] f32[19,37]", lambda x, y: (x + y, x - y, x * y)),
     Case("scan", "f32[5,19] f32[3,19,19]", scanned),
 ]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache, partial
 
 from llvmlite import ir
@@ -21,9 +21,11 @@ from fusetune_compiler.tiles.aliasing import in_place
 from fusetune_compiler.tiles.formula import Formula, formula
 from fusetune_compiler.tiles.lower import lower
 from fusetune_compiler.tiles.nests import Policy
+from fusetune_compiler.tiles.online import divide_last
 from fusetune_compiler.tiles.printer import show
 from fusetune_compiler.tiles.program import Program
 from fusetune_compiler.tiles.recursion import deep_recursion
+from fusetune_compiler.tiles.variance import in_one_pass
 from fusetune_schemas.config import Knobs
 
 
@@ -44,7 +46,8 @@ class CpuBackend:
         )
 
     def space(self, fusion: Graph) -> "CpuSpace":
-        return CpuSpace(formula(fusion), self.isa, self.threads)
+        whole = formula(fusion)
+        return CpuSpace(replace(whole, stores=divide_last(whole.stores)), self.isa, self.threads)
 
 
 class CpuSpace:
@@ -75,7 +78,11 @@ class CpuSpace:
             depth=schedule.depth,
             panel=schedule.panel << 8,
         )
-        return lower(self._formula, policy, partial(schedule_nest, isa=self._isa, schedule=schedule))
+        return lower(
+            in_one_pass(self._formula, schedule.piece),
+            policy,
+            partial(schedule_nest, isa=self._isa, schedule=schedule),
+        )
 
     def _workers(self, schedule: Schedule) -> int:
         return min(schedule.workers, max(launch.programs for launch in self.program(schedule).launches))

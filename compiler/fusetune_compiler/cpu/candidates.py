@@ -6,11 +6,13 @@ from dataclasses import replace
 from fusetune_compiler.cpu.knobs import Packing, Schedule
 from fusetune_compiler.cpu.tiling import outermost_dots
 from fusetune_compiler.tiles.formula import Formula
-from fusetune_compiler.tiles.nests import work
-from fusetune_compiler.tiles.terms import walk
+from fusetune_compiler.tiles.nests import streamed_axis, work
+from fusetune_compiler.tiles.terms import points, walk
+from fusetune_compiler.tiles.variance import variances
 
 ONE_THREAD = 1 << 19
 """Element operations that one thread finishes before a second has woken up."""
+_LONG_COLUMN = 1024
 UNCACHED = 8 << 20
 """Results this large may bypass the cache. Smaller ones should be there for whoever reads them next."""
 
@@ -18,8 +20,8 @@ UNCACHED = 8 << 20
 def seeds(formula: Formula, threads: int) -> list[Schedule]:
     workers = threads if work(walk(formula.stores)) > ONE_THREAD else 1
     if not outermost_dots(formula.stores):
-        first = Schedule(workers, grain=8)
-        return [first, replace(first, lane=1)]
+        first = Schedule(workers, grain=8, piece=256 * _has_long_columns(formula))
+        return [first, replace(first, pipeline=0), replace(first, lane=1)]
     first = Schedule(workers, grain=1)
     return [first, replace(first, vectors=3, swap=1), replace(first, lane=1), replace(first, skip=0, pairs=0)]
 
@@ -29,6 +31,7 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
     large = sum(output.type.bytes for output in formula.outputs) >= UNCACHED
     notches: dict[str, Sequence[int]] = {
         "workers": sorted({1, *(max(1, threads >> shift) for shift in range(4))}),
+        "pipeline": (0, 1),
         "lane": (0, 1),
         "streaming": (0, 1) if large else (),
         "swap": (0, 1),
@@ -43,6 +46,7 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
         "grain": (1, 2, 8, 32),
         "prefetch": (0, 1),
         "cache": (128, 256, 512, 2048),
+        "piece": (0, 64, 256) if _has_long_columns(formula) else (),
         "column": (16, 64, 256),
         "depth": (64, 256, 1024, 4096),
         "pairs": (0, 1),
@@ -54,3 +58,9 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
             [each for each in values if each > current],
         )
         yield from (replace(here, **{name: value}) for value in (*below[-1:], *above[:1]))
+
+
+def _has_long_columns(formula: Formula) -> bool:
+    """Whether a variance runs across memory, and so far that its mean's pass leaves nothing in the cache."""
+    totals = (variance.total for variance in variances(formula.stores))
+    return any(streamed_axis([each]) in each.axes and points(each.bound) > _LONG_COLUMN for each in totals)

@@ -28,11 +28,15 @@ class Schedule:
     """Whether the two innermost parallel loops change places."""
     keep: int = 12
     """The least cost of a value that is kept for a later loop, rather than computed again."""
+    pipeline: int = 1
+    """Whether the passes over a row share one loop, each on another row."""
     packing: int = Packing.VECTORS.value
     cache: int = 512
     """Kibibytes that one local buffer should fit in."""
     column: int = 256
     """The most rows that one program reduces."""
+    piece: int = 0
+    """The most rows whose mean and variance are found together, or 0 for a pass over memory for each."""
     depth: int = 4096
     """The most products that one program adds up."""
     panel: int = 512

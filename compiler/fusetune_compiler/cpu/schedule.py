@@ -10,6 +10,7 @@ from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.keeping import keep
 from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.cpu.pairs import pair_dots
+from fusetune_compiler.cpu.pipelining import pipelined
 from fusetune_compiler.cpu.slabs import in_slabs, skinny_dot
 from fusetune_compiler.cpu.staging import Locals, crowding_dots, folded_dots, sweep_groups, worth_staging
 from fusetune_compiler.cpu.windows import narrow_to_masks
@@ -82,6 +83,10 @@ class _Sweeps:
             return self._after(terms, tiling, stores, tiling)
         if terms := folded_dots(stores, tiling, self._grid):
             return self._after(terms, Tiling(dict.fromkeys(tiling.tile, 1)), stores, None)
+        if self._schedule.pipeline and (
+            sweeps := pipelined(stores, tiling, self._grid, self._schedule.keep, self._locals)
+        ):
+            return sweeps
         return [keep(own, self._schedule.keep, self._locals)]
 
     def _streaming(self, dot: Reduction, stores: Sequence[Store], tiling: Tiling) -> list[Sweep]:

@@ -16,7 +16,7 @@ from fusetune_compiler.cpu.knobs import Packing, Schedule
 from fusetune_compiler.cpu.tiling import outermost_dots, unit_cost
 from fusetune_compiler.indexing.expr import Expr, flatten
 from fusetune_compiler.ir.graph import postorder
-from fusetune_compiler.ir.types import TensorType
+from fusetune_compiler.ir.types import DType, Shape, TensorType
 from fusetune_compiler.tiles.nests import streamed_axis
 from fusetune_compiler.tiles.program import Grid, Let, Open, Sweep, Tiling, statements
 from fusetune_compiler.tiles.terms import (
@@ -66,10 +66,10 @@ class Locals:
             inner = sorted(axes, key=lambda axis: (axis is tiling.lane, -axes.index(axis)))
             index += [(axis.expr % tile[axis], tile[axis]) for axis in inner]
         positions, shape = [expr for expr, _ in index], [extent for _, extent in index]
-        buffer = Buffer(
-            Memory.LOCAL, next(self._numbers), TensorType(dtype, tuple(n for n in shape if n > 1))
-        )
-        return Store(buffer, flatten(positions, shape), term)
+        return Store(self.new(dtype, tuple(n for n in shape if n > 1)), flatten(positions, shape), term)
+
+    def new(self, dtype: DType, shape: Shape) -> Buffer:
+        return Buffer(Memory.LOCAL, next(self._numbers), TensorType(dtype, shape))
 
     def _position(self, axis: Axis) -> Expr:
         block = self._grid.block(axis)

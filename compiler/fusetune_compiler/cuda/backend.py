@@ -16,7 +16,6 @@ from fusetune_compiler.cuda.matrices import products
 from fusetune_compiler.cuda.rolls import wrap_rolls
 from fusetune_compiler.cuda.schedule import schedule_nest
 from fusetune_compiler.cuda.stencils import merge_stencils
-from fusetune_compiler.cuda.variance import in_one_pass
 from fusetune_compiler.cuda.workshop import Assembler, Workshop, in_subprocess
 from fusetune_compiler.ir.graph import Graph
 from fusetune_compiler.tiles.aliasing import in_place
@@ -27,6 +26,7 @@ from fusetune_compiler.tiles.program import Program
 from fusetune_compiler.tiles.recursion import deep_recursion
 from fusetune_compiler.tiles.skipping import guard_masks
 from fusetune_compiler.tiles.terms import outermost, points
+from fusetune_compiler.tiles.variance import in_one_pass
 from fusetune_schemas.config import Knobs
 
 MOST_SPILLED_BYTES = 128

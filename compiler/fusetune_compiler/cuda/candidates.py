@@ -8,10 +8,10 @@ from fusetune_compiler.cuda.knobs import Schedule
 from fusetune_compiler.cuda.matrices import LEAST_SIDE, Product, products
 from fusetune_compiler.cuda.patches import ROWS, patch_sides
 from fusetune_compiler.cuda.schedule import oriented, power_of_two
-from fusetune_compiler.cuda.variance import variances
 from fusetune_compiler.ir.types import DType
 from fusetune_compiler.tiles.nests import Nest, streamed_axis
 from fusetune_compiler.tiles.terms import Load, Reduction, Store, find, outermost, points
+from fusetune_compiler.tiles.variance import variances
 
 _ROW_IN_REGISTERS = 1 << 15
 """Elements: 32 for each of a program's 1024 threads."""

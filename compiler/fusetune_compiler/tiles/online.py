@@ -5,7 +5,7 @@ turns softmax's three passes into two, and attention's into one that computes ea
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fusetune_compiler.indexing.expr import Expr
@@ -70,6 +70,21 @@ class WeightedSum:
     divisions: tuple[Apply, ...]
     """Those by the sum of the exponentials, which is known only after the loop."""
 
+    @property
+    def summands(self) -> tuple[Term, ...]:
+        """Without the divisions."""
+        summands = self.reduction.values
+        for division in reversed(self.divisions):
+            summands = rewrite(summands, replacements={division: division.arguments[0]})
+        return summands
+
+    def divided(self, undivided: Reduction, replacements: Mapping[Term, Term]) -> Term:
+        """Its result, from a reduction of `summands`."""
+        total: Term = Result(undivided, 0)
+        for divisor in rewrite([each.arguments[1] for each in self.divisions], replacements=replacements):
+            total = apply(Op.DIVIDE, (total, convert(divisor, total.dtype)), total.dtype)
+        return total
+
 
 def weighted_sums(roots: Sequence[Term]) -> Iterator[WeightedSum]:
     """Inner ones first."""
@@ -94,14 +109,20 @@ def rescale_online(stores: Sequence[Store], is_looped: Callable[[Axis], bool]) -
         if not is_looped(axis):
             continue
         weight = Weight(rewrite([each.score], replacements=new)[0], axis)
-        summands = old.values
-        for division in reversed(each.divisions):
-            summands = rewrite(summands, replacements={division: division.arguments[0]})
-        summands = rewrite(summands, replacements=new | {each.exponential: weight})
-        total: Term = Result(Rescaled(old.bound, summands, old.reducer, old.precision, None, weight), 0)
-        for divisor in rewrite([division.arguments[1] for division in each.divisions], replacements=new):
-            total = apply(Op.DIVIDE, (total, convert(divisor, total.dtype)), total.dtype)
-        new[Result(old, 0)] = total
+        summands = rewrite(each.summands, replacements=new | {each.exponential: weight})
+        rescaled = Rescaled(old.bound, summands, old.reducer, old.precision, None, weight)
+        new[Result(old, 0)] = each.divided(rescaled, new)
+    return rewrite(stores, replacements=new)
+
+
+def divide_last(stores: Sequence[Store]) -> tuple[Store, ...]:
+    """Without rescaling, a dot's result can still be divided in place of each of its weights."""
+    new: dict[Term, Term] = {}
+    for each in weighted_sums(stores):
+        if each.reduction.factors and each.divisions:
+            old, summands = each.reduction, rewrite(each.summands, replacements=new)
+            undivided = Reduction(old.bound, summands, old.reducer, old.precision, None)
+            new[Result(each.reduction, 0)] = each.divided(undivided, new)
     return rewrite(stores, replacements=new)
 
 

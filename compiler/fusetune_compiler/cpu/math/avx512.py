@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from fusetune_compiler.cpu.math.primitives import F32, I16, I32, intrinsic, shuffle
+from fusetune_compiler.cpu.math.primitives import F32, I1, I16, I32, intrinsic, shuffle
 from fusetune_compiler.cpu.math.value import Value
 
 _CURRENT_ROUNDING = I32(4)
@@ -104,3 +104,13 @@ def narrow_to_bf16(x: Value) -> Value:
         return x.builder.bitcast(narrowed, ir.VectorType(I16, 16))
 
     return _by_register(instruction, x)
+
+
+def widen_bf16(bits: Value) -> Value:
+    """Sixteen of them, each moved to the top of a word by one masked permutation."""
+    builder, register = bits.builder, ir.VectorType(I16, 32)
+    halves = shuffle(builder, bits.llvm, bits.llvm.type(ir.Undefined), [*range(16), *[16] * 16])
+    sources = register([place // 2 for place in range(32)])
+    doubled = intrinsic(builder, "llvm.x86.avx512.permvar.hi.512", register, [halves, sources])
+    tops = builder.select(ir.VectorType(I1, 32)([0, 1] * 16), doubled, register(None))
+    return bits.wrap(builder.bitcast(tops, ir.VectorType(F32, 16)))

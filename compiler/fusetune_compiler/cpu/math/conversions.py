@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fusetune_compiler.cpu.math.primitives import register_type
+from fusetune_compiler.cpu.math.primitives import literal, register_type
 from fusetune_compiler.cpu.math.value import Value, where
 from fusetune_compiler.ir.types import DType
 
@@ -21,6 +21,10 @@ def convert(x: Value, dtype: DType) -> Value:
         return x.compare("!=", 0)
     if x.is_float and dtype.is_float:
         return x.cast("fpext" if dtype is DType.F64 else "fptrunc", target)
+    if dtype.is_float and x.width == 1:
+        return where(
+            x, x.wrap(literal(1, target, x.lanes)), 0
+        )  # Unlike a conversion, it folds into its user.
     if dtype.is_float:
         return x.cast("sitofp" if x.signed else "uitofp", target)
     if x.is_float:

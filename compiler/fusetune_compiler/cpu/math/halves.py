@@ -24,6 +24,8 @@ def _to_nearest(bits: Value, count: int) -> Value:
 def widen(bits: Value, dtype: DType) -> Value:
     if dtype is DType.F16 and _converts_f16(bits):
         return bits.cast("bitcast", ir.HalfType()).cast("fpext", F32)
+    if dtype is DType.BF16 and bits.isa.has_avx512 and bits.lanes == 16:
+        return avx512.widen_bf16(bits)
     bits = bits.cast("zext", I32)
     top = (bits << 16).as_float()
     if dtype is DType.BF16:

@@ -1,6 +1,6 @@
 """Finds a mean, and the squared distances from it, in one pass over memory.
 
-Each piece of the data is measured from its own mean while it is in registers, and Chan's formula moves the
+Each piece of the data is measured from its own mean while it is at hand, and Chan's formula moves the
 sums to the mean of all. Unlike E[x²] − E[x]², this subtracts no large squares from each other.
 """
 
