@@ -25,7 +25,7 @@ class Benchmark(Schema):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def speedup(self) -> float | None:
-        return self.race.stock.median / self.race.tuned.median if self.race else None
+        return self.race.speedup if self.race else None
 
 
 def benchmark(module: bytes, tuned: bytes, ranges: tuple[InputRange, ...] = ()) -> Benchmark:

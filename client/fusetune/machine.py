@@ -31,5 +31,5 @@ def pick_device(devices: list[Device], target: str | None) -> Device:
 @contextmanager
 def open_lab(device: Device) -> Iterator[Remote]:
     """For work on one module, which only Ctrl-C stops."""
-    with closing(Remote(device, "fusetune_worker.lab")) as lab, lab.job(lambda: False):
+    with closing(Remote(device)) as lab, lab.job(lambda: False):
         yield lab

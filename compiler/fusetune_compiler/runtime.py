@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import jax
+import numpy as np
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import func
@@ -44,6 +45,7 @@ class Program:
 
             for target, object_code in objects.items():
                 link.register(target, object_code)
+            _keep_freed_memory()
         if b"lapack_" in (stablehlo.encode() if isinstance(stablehlo, str) else stablehlo):
             jaxlib_private.initialise_lapack()
         module = modules.parse(stablehlo)
@@ -139,6 +141,13 @@ def load(source: str | os.PathLike[str] | bytes) -> Function:
     except (ir.MLIRError, RuntimeError, ValueError) as error:
         message = f"JAX {jax.__version__} cannot load this module, tuned with jaxlib {target.jaxlib}: {error}"
         raise LoadError(message) from error
+
+
+def _keep_freed_memory() -> None:
+    """glibc keeps free memory up to twice the largest block that it has seen freed. Past that it gives a
+    call's buffers back, and the next call faults them in again, which can cost more than the kernels save.
+    So it is shown a block of the largest size that counts, which nothing touches."""
+    np.empty(31 << 20, np.uint8)
 
 
 def _check_hardware(target: "Target", *, has_kernels: bool) -> None:

@@ -35,7 +35,7 @@ class Shelf:
 
 
 # Built once, since these are all that a cache hit runs.
-_ANSWERS = sa.select(answers.c.config_id).where(
+_ANSWERS: sa.Select[str] = sa.select(answers.c.config_id).where(
     answers.c.shelf == sa.bindparam("shelf"),
     answers.c.cut_at.is_(None) | (answers.c.cut_at >= sa.bindparam("budget")),
 )

@@ -1,4 +1,5 @@
 import io
+import platform
 import subprocess
 import sys
 import zipfile
@@ -134,3 +135,25 @@ def test_damage_is_refused(text):
 def test_other_hardware_is_refused_before_anything_is_linked(text, target, words):
     with pytest.raises(LoadError, match=words):
         load(tuned(text, {"kernel": b"not object code"}, **target))
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is glibc that gives memory back")
+def test_after_loading_kernels_buffers_are_not_faulted_in_again_for_each_call(text):
+    script = """if True:
+        import resource, sys, numpy
+        from unittest import mock
+        from fusetune_compiler.cpu import link
+        from fusetune_compiler.runtime import Program
+
+        def faults():
+            for _ in range(3):
+                before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+                [numpy.ones(3 << 20, "u1") for _ in range(8)]
+            return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+        print(faults())
+        with mock.patch.object(link, "register"):
+            Program(sys.argv[1], {"kernel": b""})
+        print(faults())"""
+    before, after = map(int, subprocess.check_output([sys.executable, "-c", script, text]).split())
+    assert 10 * after < before

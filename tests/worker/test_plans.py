@@ -36,8 +36,8 @@ def test_a_kernel_that_loses_alone_but_wins_in_place_is_kept():
     assert choose([cut("a")], {"a": 1.05}, {"a": -1}) == (0, {"a"})
 
 
-def test_xla_may_keep_everything():
-    assert choose([cut("a")], {"a": 0.2}, {"a": 1}) == (0, set())
+def test_only_the_final_timing_gives_everything_back_to_xla():
+    assert choose([cut("a")], {"a": 0.8}, {"a": 1}) == (0, {"a"})
 
 
 def test_the_faster_cut_wins():

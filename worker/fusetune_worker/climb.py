@@ -13,7 +13,7 @@ CANDIDATE_SECONDS = 20.0
 """To compile and time one candidate, beyond what its runs should take."""
 
 _REAL_GAIN = 0.98
-_PATIENCE = 0.75
+_PATIENCE = 0.85
 """What each fruitless candidate leaves of the hope that the next will be better."""
 # After its seeds, a fusion this much slower than XLA will not be saved by its tile sizes.
 _HOPELESS = 2.5

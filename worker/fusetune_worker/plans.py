@@ -10,7 +10,7 @@ from fusetune_worker.protocol import Baseline, Cut, Plan
 
 _REAL_GAIN = 0.985
 # Each bar keeps the kernels that take at most this share of XLA's time, when timed alone.
-_BARS = (float("inf"), 0.9, 0.6, 0.0)
+_BARS = (float("inf"), 0.9, 0.6)
 _SINGLE_DROPS = 4
 _IMPOSSIBLE = 4
 
@@ -21,15 +21,16 @@ def fastest_plan(
     compare: Callable[[Plan, Plan], float],
     in_budget: Callable[[], bool],
 ) -> Plan:
-    """`compare` gives the time of one plan over that of another."""
+    """`compare` gives the time of one plan over that of another. Whether the best beats stock XLA is left to
+    the final timing, which is longer and knows its noise."""
     plans = [_plan(index, cut, searches, bar) for bar in _BARS for index, cut in enumerate(cuts)]
     best, tried = plans[0], plans[:1]
 
     def challenge(plan: Plan) -> None:
         nonlocal best
-        if all(plan.kernels != other.kernels for other in tried):
+        if plan.kernels and all(plan.kernels != other.kernels for other in tried):
             tried.append(plan)
-            if compare(plan, best) < _REAL_GAIN:
+            if not best.kernels or compare(plan, best) < _REAL_GAIN:
                 best = plan
 
     for plan in plans:

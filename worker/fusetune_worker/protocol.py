@@ -7,6 +7,8 @@ from fusetune_schemas.config import Accuracy, Decision, FusionConfig, Knobs, Tim
 from fusetune_schemas.options import InputRange
 from fusetune_schemas.target import Target
 
+_LEAST_GAIN, _MISSED_GAIN = 0.03, 0.08
+
 
 class Identity(Schema):
     name: str
@@ -93,6 +95,19 @@ class Race(Schema):
     """How far a ratio of times may be off: the control's own ratio, and its uncertainty."""
     stock_peak_bytes: int
     tuned_peak_bytes: int
+
+    @property
+    def speedup(self) -> float:
+        return self.stock.median / self.tuned.median
+
+    @property
+    def is_won(self) -> bool:
+        return self.speedup > 1 + max(_LEAST_GAIN, 2 * self.noise)
+
+    @property
+    def is_decided(self) -> bool:
+        """Whether it is won, or noise could hide no gain that anyone would miss."""
+        return self.is_won or self.speedup + self.noise < 1 + _MISSED_GAIN
 
 
 class Lab(Protocol):

@@ -15,6 +15,7 @@ from fusetune_worker.sandbox.process import Bloated, Failure, Hung, Limits, Sand
 P = ParamSpec("P")
 R = TypeVar("R")
 
+LAB = "fusetune_worker.lab"
 _START_SECONDS = 120.0
 _IDLE_MEMORY_BYTES = 2**30
 _GPU_PATIENCE = 4
@@ -22,7 +23,7 @@ _GPU_PATIENCE = 4
 
 
 class Remote:
-    def __init__(self, device: Device, lab_module: str) -> None:
+    def __init__(self, device: Device, lab_module: str = LAB) -> None:
         self.memory_bytes = memory_limit()
         self._device = device
         self._lab_module = lab_module

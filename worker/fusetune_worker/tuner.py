@@ -9,7 +9,7 @@ from fusetune_schemas.options import TuneOptions
 from fusetune_worker.contract import Device, Job, Known, Tuned
 from fusetune_worker.devices import exclusive
 from fusetune_worker.protocol import Lab, Peaks
-from fusetune_worker.remote import Remote
+from fusetune_worker.remote import LAB, Remote
 from fusetune_worker.tuning import tune
 
 _CALIBRATION_SECONDS = 60.0
@@ -18,7 +18,7 @@ _CALIBRATION_SECONDS = 60.0
 class Tuner:
     """Keeps a warm sandbox between jobs. It runs one job at a time."""
 
-    def __init__(self, device: Device, *, lab_module: str = "fusetune_worker.lab") -> None:
+    def __init__(self, device: Device, *, lab_module: str = LAB) -> None:
         """`lab_module` is what the sandbox runs."""
         self.device = device
         self._lab = Remote(device, lab_module)

@@ -24,7 +24,6 @@ SECONDS_PER_MEGABYTE = 60.0
 RUN_SECONDS = 20.0
 """For one run of the stock module."""
 
-LEAST_GAIN = 0.03
 QUIET = 0.08
 """Timing noise above this is measured again."""
 _RACES = 3
@@ -171,8 +170,7 @@ class _Tuning:
         try:
             return self.lab.within(self.limit, Lab.compare)(plan, rival)
         except Failure:
-            # Stock is known to run. If the rival of any other plan is to blame, the final check finds out.
-            return math.inf if plan.kernels else 0.0
+            return math.inf  # If the rival is to blame, the final check finds out.
 
     def _verify(self, plan: Plan) -> _Verified | None:
         """The plan, less any kernels that make the whole module wrong. None if no kernel is left."""
@@ -220,18 +218,15 @@ class _Tuning:
 
     def _quietest_race(self, archive: bytes) -> Race:
         races: list[Race] = []
-        while len(races) < _RACES and all(race.noise > QUIET for race in races):
+        while len(races) < _RACES and not any(race.noise <= QUIET and race.is_decided for race in races):
             races.append(self.lab.within(self.limit, Lab.race)(archive))
-        return min(races, key=lambda race: race.noise)
+        return min(races, key=lambda race: (not race.is_decided, race.noise))
 
     def _is_faster(self, race: Race) -> bool:
-        speedup = race.stock.median / race.tuned.median
-        if speedup > 1 + max(LEAST_GAIN, 2 * race.noise):
-            return True
-        self.why_stock = f"With kernels it runs at {speedup:.2f}× stock's speed, which is no sure gain"
-        if race.noise > QUIET:
+        self.why_stock = f"With kernels it runs at {race.speedup:.2f}× stock's speed, which is no sure gain"
+        if not race.is_decided:
             self.faults.append(f"Timing is too noisy: stock XLA differs from itself by {race.noise:.0%}")
-        return False
+        return race.is_won
 
     def _config(self, race: Race, verified: _Verified | None) -> TunedConfig:
         outcome = Outcome.DEGRADED if self.faults else Outcome.TUNED if verified else Outcome.NO_GAIN

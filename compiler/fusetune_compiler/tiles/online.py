@@ -119,7 +119,7 @@ def divide_last(stores: Sequence[Store]) -> tuple[Store, ...]:
     """Without rescaling, a dot's result can still be divided in place of each of its weights."""
     new: dict[Term, Term] = {}
     for each in weighted_sums(stores):
-        if each.reduction.factors and each.divisions:
+        if any(division in each.reduction.factors for division in each.divisions):
             old, summands = each.reduction, rewrite(each.summands, replacements=new)
             undivided = Reduction(old.bound, summands, old.reducer, old.precision, None)
             new[Result(each.reduction, 0)] = each.divided(undivided, new)

@@ -142,7 +142,8 @@ class Spiller:
         moving = [load for load in find(Load, [reduction]) if not load.axes.isdisjoint(reduction.bound)]
         across = streamed_axis(moving) in reduction.axes
         longest = policy.depth if reduction.factors else policy.column if across else policy.row
-        pieces = length / longest
+        # Launches can pass on no dot that is too large to spill, and each would compute it again.
+        pieces = length / longest if all(map(self.fits, find_dots(inner))) else 1
         effort = work(walk([reduction]))
         available = parallelism(shared, [reduction], policy)
         if available < policy.programs:

@@ -94,8 +94,7 @@ class Lab:
         return self._rewriter.fusion(fusion).kernel(knobs).launches
 
     def compare(self, plan: Plan, rival: Plan) -> float:
-        functions = (self._rewriter.function(p) if p.kernels else self._whole.stock for p in (plan, rival))
-        return self._whole.compare(*functions)
+        return self._whole.compare(self._rewriter.function(plan), self._rewriter.function(rival))
 
     def pack(self, plan: Plan | None, config: TunedConfig) -> bytes:
         if plan is None:
