@@ -14,10 +14,11 @@ from fusetune_compiler.cpu.pipelining import pipelined
 from fusetune_compiler.cpu.slabs import in_slabs, skinny_dot
 from fusetune_compiler.cpu.staging import Locals, crowding_dots, folded_dots, sweep_groups, worth_staging
 from fusetune_compiler.cpu.windows import narrow_to_masks
+from fusetune_compiler.indexing.expr import Expr
 from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.program import Grid, Routine, Sweep, Tiling
-from fusetune_compiler.tiles.terms import Load, Reduction, Result, Store, Term, rewrite
+from fusetune_compiler.tiles.terms import Buffer, Load, Reduction, Result, Store, Term, rewrite
 
 LEAST_WORK = 1 << 15
 """Per program, in element operations: below this, claiming a program costs more than it balances."""
@@ -71,6 +72,8 @@ class _Sweeps:
         self._isa = isa
         self._schedule = schedule
         self._locals = Locals(grid)
+        self._filled: dict[tuple[Term, Expr], Buffer] = {}
+        """Where earlier sweeps have staged a term in a layout. So sweeps run in the order of planning."""
 
     def plan(self, stores: Sequence[Store], tiling: Tiling | None = None) -> list[Sweep]:
         tiling = tiling or tilings.choose(stores, self._grid, self._isa, self._schedule)
@@ -101,7 +104,7 @@ class _Sweeps:
             [t for t in wasteful if tiling.lane not in t.axes], slabs.tiling, [slabs.step]
         )
         rest = rewrite(stores, replacements={sums.value: Load(sums.buffer, sums.offset)})
-        return [*self.plan([slabs.start]), *earlier, sweep(step, self._grid, slabs.tiling), *self.plan(rest)]
+        return [*earlier, *self.plan([slabs.start]), sweep(step, self._grid, slabs.tiling), *self.plan(rest)]
 
     def _after(
         self, terms: Sequence[Term], layout: Tiling, stores: Sequence[Store], tiling: Tiling | None
@@ -113,10 +116,14 @@ class _Sweeps:
         self, terms: Sequence[Term], layout: Tiling, stores: Sequence[Store]
     ) -> tuple[list[Sweep], Sequence[Store]]:
         """The sweeps that stage `terms`, and `stores` loading them."""
-        staged = [self._locals.hold(term, layout) for term in terms]
-        loads: dict[Term, Term] = {store.value: Load(store.buffer, store.offset) for store in staged}
-        earlier = [each for group in sweep_groups(staged) for each in self.plan(group)]
-        return earlier, rewrite(stores, replacements=loads)
+        sweeps: list[Sweep] = []
+        loads: dict[Term, Term] = {}
+        for group in sweep_groups([self._locals.hold(term, layout) for term in terms]):
+            if fresh := [store for store in group if (store.value, store.offset) not in self._filled]:
+                sweeps += self.plan(fresh)
+                self._filled |= {(store.value, store.offset): store.buffer for store in fresh}
+            loads |= {each.value: Load(self._filled[each.value, each.offset], each.offset) for each in group}
+        return sweeps, rewrite(stores, replacements=loads)
 
 
 def _row_major(tiling: Tiling) -> Tiling:

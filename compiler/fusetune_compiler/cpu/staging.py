@@ -29,14 +29,16 @@ from fusetune_compiler.tiles.terms import (
     Store,
     Term,
     find,
+    points,
     walk,
 )
 
 _WORTH_STAGING = 6
 """The least cost of a value that is loaded sooner than computed."""
 _COSTLY_TAIL = 20
-_WORTH_PACKING = 3
-"""The fewest reads of a plain operand that pay for a copy."""
+_CACHED_BYTES = 1 << 20
+_WORTH_PACKING, _WORTH_PACKING_CACHED = 3, 8
+"""The fewest reads of a plain operand that pay for a copy, and of one that lies in the cache."""
 
 
 class Locals:
@@ -101,7 +103,12 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
         if term in factors and not isinstance(term, Load):
             return count > 1 or lane not in term.axes
         if term in factors and schedule.packing >= (Packing.VECTORS if lane in term.axes else Packing.BOTH):
-            return count >= _WORTH_PACKING or (count > 1 and unit_cost(term, lane) > 1)
+            least = (
+                _WORTH_PACKING_CACHED
+                if points(term.axes) * term.dtype.bytes < _CACHED_BYTES
+                else _WORTH_PACKING
+            )
+            return count >= least or (count > 1 and unit_cost(term, lane) > 1)
         if isinstance(term, Result) and lane not in (*term.axes, *term.reduction.bound):
             # In a sweep of its own it has a lane axis of its own.
             return count > 1 or grid.points(term.axes) >= sweep.tiling.width

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fusetune_compiler import cost
 from fusetune_compiler.backend import Machine
 from fusetune_compiler.indexing.fusion import accesses
+from fusetune_compiler.indexing.maps import IndexingMap
 from fusetune_compiler.ir.graph import Graph, Node
 from fusetune_compiler.passes.base import PassResult, everywhere
 from fusetune_compiler.passes.fusion.merging import Cluster, Clusters, Merger, can_merge, source
@@ -99,27 +100,25 @@ class _Pass:
 
 def _misfit(producer: Cluster, consumer: Cluster) -> str:
     """Why the two could not share their loops, which is all that they would gain by."""
-    dots = [any(fusion["kind"] is FusionKind.DOT for fusion in each.nodes) for each in (producer, consumer)]
     if consumer not in producer.after:
-        return (
-            "a dot's tiles do not suit its sibling"
-            if dots[0] != dots[1] and producer not in consumer.after
-            else ""
-        )
-    if dots[1]:
+        is_odd_pair = producer not in consumer.after and _has_dot(producer) != _has_dot(consumer)
+        return "a dot's tiles do not suit its sibling" if is_odd_pair else ""
+    reads = [each for fusion in consumer.nodes for each in _reads(fusion, producer)]
+    if _has_dot(consumer) and (not _has_dot(producer) or any(each.ranges for each in reads)):
         return "a dot would compute its operand again for each block"
-    for fusion in consumer.nodes:
-        (body,) = fusion.regions
-        fed = [
-            each
-            for each, operand in zip(body.parameters, fusion.operands, strict=True)
-            if source(operand) in producer.nodes
-        ]
-        for reached in map(accesses, body.results if fed else ()):
-            if any(
-                each.constraints or any(result.constant for result in each.results)
-                for node in fed
-                for each in reached.get(node, ())
-            ):
-                return "the consumer reads neighbours of the element that the producer makes"
+    if any(each.constraints or any(result.constant for result in each.results) for each in reads):
+        return "the consumer reads neighbours of the element that the producer makes"
     return ""
+
+
+def _has_dot(cluster: Cluster) -> bool:
+    return any(fusion["kind"] is FusionKind.DOT for fusion in cluster.nodes)
+
+
+def _reads(fusion: Node, producer: Cluster) -> Iterator[IndexingMap]:
+    """Where `fusion` reads the results of `producer`."""
+    (body,) = fusion.regions
+    pairs = zip(body.parameters, fusion.operands, strict=True)
+    fed = [parameter for parameter, operand in pairs if source(operand) in producer.nodes]
+    for reached in map(accesses, body.results if fed else ()):
+        yield from (each for node in fed for each in reached.get(node, ()))
