@@ -41,3 +41,13 @@ def capped_attention(q, k, v):
     scores = 30 * jnp.tanh(jnp.einsum("qhd,khd->hqk", q, k) / 270)
     visible = jnp.tril(jnp.ones(scores.shape[1:], bool))
     return jnp.einsum("hqk,khd->qhd", nn.softmax(jnp.where(visible, scores, -jnp.inf)), v)
+
+
+@program(*[array(1, 9001, 3, 48)] * 3)
+def long_attention(q, k, v):
+    return nn.dot_product_attention(q, k, v, is_causal=True)
+
+
+@program(array(11, 3500), array(3500, 4300))
+def few_rows(x, w):
+    return x @ w

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 Function = Callable[..., Any]
 
-PROGRAMS: dict[Function, tuple[Any, ...]] = {}
+PROGRAMS: dict[str, tuple[Function, tuple[Any, ...]]] = {}
 
 
 def array(*shape: int, dtype: Any = jnp.float32) -> jax.ShapeDtypeStruct:
@@ -17,7 +17,7 @@ def array(*shape: int, dtype: Any = jnp.float32) -> jax.ShapeDtypeStruct:
 
 def program(*arguments: Any) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        PROGRAMS[function] = arguments
+        PROGRAMS[function.__name__] = function, arguments
         return function
 
     return register

@@ -61,3 +61,18 @@ def viterbi(transitions, emissions):
 def column_moments(x):
     z = (x - x.mean(0)) / x.std(0)
     return (z**3).mean(0), (z**4).mean(0)
+
+
+@program(array(90, 5003))
+def cumulative_distribution(logits):
+    return nn.softmax(logits).cumsum(-1)
+
+
+@program(array(4001, 56), *[array(33000, dtype=jnp.int32)] * 2, array(56, 56))
+def message_passing(nodes, senders, receivers, w):
+    return nn.relu(nodes + jax.ops.segment_sum((nodes @ w)[senders], receivers, len(nodes)))
+
+
+@program(array(60, 901))
+def row_medians(x):
+    return jnp.median(x, -1)

@@ -66,3 +66,27 @@ def factored_update(weights, gradients):
         return w - 0.01 * u / jnp.maximum(1, jnp.sqrt((u * u).mean()))
 
     return jax.tree.map(update, weights, gradients)
+
+
+@program([array(3, 3, 3, 24), array(3, 3, 24, 40)], array(12, 36, 36, 3))
+def convolution_step(weights, images):
+    def loss(weights):
+        h = images
+        for w in weights:
+            h = lax.conv_general_dilated(h, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+            h = nn.relu(nn.standardize(h, (0, 1, 2), algorithm="stable"))
+            h = lax.reduce_window(h, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+        return (h * h).mean()
+
+    return _descend(loss, weights)
+
+
+@program(array(40, 20, 72), array(72, 3, 112), array(112, 3, 112))
+def recurrent_layer(xs, from_input, from_state):
+    def step(h, x):
+        a, b = jnp.einsum("bi,igh->gbh", x, from_input), jnp.einsum("bi,igh->gbh", h, from_state)
+        keep = nn.sigmoid(a[0] + b[0])
+        h = keep * h + (1 - keep) * jnp.tanh(a[2] + nn.sigmoid(a[1] + b[1]) * b[2])
+        return h, h
+
+    return lax.scan(step, jnp.zeros((xs.shape[1], len(from_state))), xs)[1]

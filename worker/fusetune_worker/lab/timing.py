@@ -19,6 +19,8 @@ from fusetune_schemas.config import Timing
 
 _BURST_SECONDS = 0.002
 _WARM_UP_SECONDS = 0.02
+_IDLE_SECONDS = 0.01
+"""Longer than a scheduler's tick, by which the time of other threads is counted."""
 _LEAST_ROUNDS = 3
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # malloc.h
 
@@ -131,9 +133,20 @@ def steady_allocator() -> None:
 def _burst(runner: Runner, clock: Clock, seconds: float) -> float:
     """The median of a few calls in a row, after one that refills the caches from the last runner's turn."""
     if (first := clock(runner)) > _WARM_UP_SECONDS:
+        _await_idle(first)
         return first
     deadline = time.monotonic() + seconds
     times = [clock(runner)]
     while time.monotonic() < deadline:
         times.append(clock(runner))
     return statistics.median(times)
+
+
+def _await_idle(seconds: float) -> None:
+    """XLA frees a call's scratch after its results are ready. The next runner must not pay for that."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        before = time.process_time()
+        time.sleep(_IDLE_SECONDS)
+        if time.process_time() - before < _IDLE_SECONDS / 2:
+            return
