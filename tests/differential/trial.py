@@ -11,7 +11,7 @@ from dataclasses import asdict, dataclass
 from unittest import mock
 
 from fusetune_compiler.backend import Unsupported
-from fusetune_compiler.cpu import candidates, schedule
+from fusetune_compiler.cpu import candidates, pipelining, schedule, slabs
 from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.printer import show
@@ -118,7 +118,9 @@ def trial(recipe):
             # Small tensors then get the programs, splits and threads that large ones do.
             stack.enter_context(mock.patch.object(candidates, "ONE_THREAD", chance.choice([16, 1024])))
             stack.enter_context(mock.patch.object(schedule, "LEAST_WORK", 16))
-            stack.enter_context(mock.patch.object(candidates, "UNCACHED", 0))
+            stack.enter_context(mock.patch.multiple(candidates, UNCACHED=0, _LONG_COLUMN=0))
+            stack.enter_context(mock.patch.multiple(slabs, _LARGE_BYTES=0, _LEAST_TILES=2))
+            stack.enter_context(mock.patch.object(pipelining, "_LEAST_ROWS", 2))
         for graph in graphs:
             results = Reference(fusion=fusion)(graph, arrays)
             assert not (reason := fault([each.value for each in results], expected)), (

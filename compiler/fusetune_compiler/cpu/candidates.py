@@ -12,6 +12,7 @@ from fusetune_compiler.tiles.variance import variances
 
 ONE_THREAD = 1 << 19
 """Element operations that one thread finishes before a second has woken up."""
+_SURELY_BUSY = 16
 _LONG_COLUMN = 1024
 UNCACHED = 8 << 20
 """Results this large may bypass the cache. Smaller ones should be there for whoever reads them next."""
@@ -29,26 +30,29 @@ def seeds(formula: Formula, threads: int) -> list[Schedule]:
 def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
     """Each knob turned one notch either way, the most telling knobs first."""
     large = sum(output.type.bytes for output in formula.outputs) >= UNCACHED
+    has_dots = bool(outermost_dots(formula.stores))
+    # A thread that has this much to do pays for its waking.
+    busy = max(1, min(threads, work(walk(formula.stores)) // (_SURELY_BUSY * ONE_THREAD)))
     notches: dict[str, Sequence[int]] = {
-        "workers": sorted({1, *(max(1, threads >> shift) for shift in range(4))}),
-        "pipeline": (0, 1),
-        "lane": (0, 1),
+        "workers": sorted({busy, *(max(busy, threads >> shift) for shift in range(4))}),
         "streaming": (0, 1) if large else (),
-        "swap": (0, 1),
-        "vectors": (2, 3, 4, 8) if outermost_dots(formula.stores) else (1, 2, 4, 8),
+        "pipeline": (0, 1),
+        "slab": (0, 16, 32),
         "panel": (0, 512, 1 << 20),
         "together": (1, 2, 4),
-        "slab": (0, 16, 32),
         "rows": (1, 2, 4),
-        "keep": (3, 12, 1 << 9),
-        "skip": (0, 64, 128),
-        "packing": tuple(map(int, Packing)),
         "grain": (1, 2, 8, 32),
-        "prefetch": (0, 1),
+        "vectors": (2, 3, 4, 8) if has_dots else (1, 2, 4, 8),
+        "packing": tuple(map(int, Packing)),
         "cache": (128, 256, 512, 2048),
-        "piece": (0, 64, 256) if _has_long_columns(formula) else (),
+        "prefetch": (0, 1),
+        "swap": (0, 1),
+        "keep": (3, 12, 1 << 9),
         "column": (16, 64, 256),
+        "piece": (0, 64, 256) if _has_long_columns(formula) else (),
+        "skip": (0, 64, 128),
         "depth": (64, 256, 1024, 4096),
+        "lane": (0, 1),
         "pairs": (0, 1),
     }
     for name, values in notches.items():
