@@ -52,6 +52,10 @@ def forces(position, mass):
     return (gap * (mass * lax.rsqrt((gap * gap).sum(-1) + 0.1) ** 3)[..., None]).sum(1)
 
 
+def integer_product(a, b):
+    return lax.dot_general(a, b, (((1,), (1,)), ((), ())), preferred_element_type=jnp.int32)
+
+
 def window(op, initial, size, strides, padding, **dilations):
     return lambda x: lax.reduce_window(x, x.dtype.type(initial), op, size, strides, padding, **dilations)
 
@@ -232,6 +236,10 @@ DOTS = [
     *(Case(f"matmul_{t}", f"{t}[21,67] {t}[67,35]", jnp.matmul) for t in ("f64", "bf16", "f16", "s32")),
     Case("matmul_bf16_to_f32", "bf16[45,131] bf16[131,67]", einsum("ik,kj->ij", jnp.float32)),
     Case("matmul_s8", "s8[35,131] s8[131,67]", einsum("ik,kj->ij", jnp.int32)),
+    *(
+        Case(f"matmul_{a}_{b}", f"{a}[21,68]:special {b}[35,68]", integer_product)
+        for a, b in (("u8", "u8"), ("u8", "s8"), ("s8", "u8"), ("s8", "s8"))
+    ),
     Case("matmul_bf16_special", "bf16[21,7]:special bf16[7,35]:special", einsum("ik,kj->ij", jnp.float32)),
     Case("matmul_s16", "s16[21,9]:special s16[35,9]:special", einsum("ik,jk->ij", jnp.int32)),
     Case("masked_scores", "s32[211,9] s32[263,9]", lambda a, b: jnp.tril(a @ b.T, 20).sum(1)),

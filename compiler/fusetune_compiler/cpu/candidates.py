@@ -24,7 +24,7 @@ def seeds(formula: Formula, threads: int) -> list[Schedule]:
         first = Schedule(workers, grain=8, piece=256 * _has_long_columns(formula))
         return [first, replace(first, pipeline=0), replace(first, lane=1)]
     first = Schedule(workers, grain=1)
-    return [first, replace(first, vectors=3, swap=1), replace(first, lane=1), replace(first, skip=0, pairs=0)]
+    return [first, replace(first, vectors=3, swap=1), replace(first, lane=1), replace(first, skip=0, words=0)]
 
 
 def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
@@ -53,7 +53,7 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
         "skip": (0, 64, 128),
         "depth": (64, 256, 1024, 4096),
         "lane": (0, 1),
-        "pairs": (0, 1),
+        "words": (0, 1),
     }
     for name, values in notches.items():
         current = getattr(here, name)

@@ -47,8 +47,8 @@ class Schedule:
     """The rows of a large operand that a dot with few rows reads side by side, or 0 to read it by columns."""
     skip: int = 64
     """The rows for which masked blocks of a dot are skipped together, or 0 to skip none."""
-    pairs: int = 1
-    """Whether dots of 16-bit values use the instructions that take two products at once."""
+    words: int = 1
+    """Whether dots of narrow values use the instructions that take several products at once."""
     prefetch: int = 1
     streaming: int = 0
     """Whether results are written past the caches."""

@@ -17,9 +17,9 @@ from fusetune_compiler.cpu.indices import Indices
 from fusetune_compiler.cpu.layout import local_layout
 from fusetune_compiler.cpu.math import Arithmetic
 from fusetune_compiler.cpu.math.primitives import I64, intrinsic
-from fusetune_compiler.cpu.pairs import is_paired, multiply_add
 from fusetune_compiler.cpu.prefetch import prefetch
 from fusetune_compiler.cpu.segments import Segment, segments
+from fusetune_compiler.cpu.words import is_in_words, multiply_add
 from fusetune_compiler.indexing.expr import ZERO, Variable, unflatten
 from fusetune_compiler.tiles.program import (
     Accumulate,
@@ -204,19 +204,19 @@ class _SweepWriter:
     def _accumulate(self, frame: Frame, reduction: Reduction) -> None:
         combiner, lane = self._combiner(reduction), self._context.tiling.lane
         batches: dict[Accumulator, list[Values]] = defaultdict(list)
-        paired = is_paired(reduction)
-        terms = reduction.factors if paired else reduction.values
+        in_words = is_in_words(reduction)
+        terms = reduction.factors if in_words else reduction.values
         for step in frame.places(reduction.bound):
             for free, chains in self._accumulators[reduction]:
                 place = {**free, **step}
                 values = tuple(frame.value(each, place, vector=bool(combiner.width)) for each in terms)
                 accumulator = chains[0]
                 if lane and lane in step:
-                    neutral = tuple(each.type(None) for each in values) if paired else combiner.identity
+                    neutral = tuple(each.type(None) for each in values) if in_words else combiner.identity
                     values = combiner.masked(values, frame.lanes(lane, place), neutral)
                     accumulator = chains[step[lane] // self._context.width % len(chains)]
-                if paired:
-                    accumulator.set((multiply_add(self._builder, *accumulator.get(), *values),))
+                if in_words:
+                    accumulator.set((multiply_add(self._builder, reduction, accumulator.get()[0], values),))
                 elif reduction.factors:
                     accumulator.add(values)  # Straight in, as one fused multiply-add.
                 else:

@@ -9,11 +9,11 @@ from fusetune_compiler.cpu.blocks import Blocking
 from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.keeping import keep
 from fusetune_compiler.cpu.knobs import Schedule
-from fusetune_compiler.cpu.pairs import pair_dots
 from fusetune_compiler.cpu.pipelining import pipelined
 from fusetune_compiler.cpu.slabs import in_slabs, skinny_dot
 from fusetune_compiler.cpu.staging import Locals, crowding_dots, folded_dots, sweep_groups, worth_staging
 from fusetune_compiler.cpu.windows import narrow_to_masks
+from fusetune_compiler.cpu.words import dots_in_words
 from fusetune_compiler.indexing.expr import Expr
 from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
@@ -30,8 +30,8 @@ _KIBIBYTE = 1100
 def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Routine:
     nest, windows = narrow_to_masks(nest, schedule.skip) if schedule.skip else (nest, ())
     fixed = Grid((nest.split,) if nest.split else (), windows)
-    if schedule.pairs:
-        nest = replace(nest, stores=pair_dots(nest.stores, fixed, isa))
+    if schedule.words:
+        nest = replace(nest, stores=dots_in_words(nest.stores, fixed, isa))
     tiling = tilings.choose(nest.stores, fixed, isa, schedule, schedule.lane)
 
     blocking = Blocking.coarsest(nest, tiling, fixed)

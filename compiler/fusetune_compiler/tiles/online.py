@@ -22,6 +22,7 @@ from fusetune_compiler.tiles.terms import (
     apply,
     convert,
     find,
+    is_op,
     rewrite,
     walk,
 )
@@ -180,10 +181,6 @@ def _is_sum_of(term: Term, exponential: Term, peak: Reduction) -> bool:
 
 def unconverted(term: Term) -> Term:
     return unconverted(term.operands[0]) if is_op(term, Op.CONVERT) and term.dtype.is_float else term
-
-
-def is_op(term: Term, op: Op) -> bool:
-    return isinstance(term, Apply) and term.op is op
 
 
 def _equals(term: Term, value: float) -> bool:

@@ -23,7 +23,6 @@ from fusetune_compiler.tiles.nests import (
 )
 from fusetune_compiler.tiles.terms import (
     Access,
-    Apply,
     Axes,
     Axis,
     Block,
@@ -36,6 +35,7 @@ from fusetune_compiler.tiles.terms import (
     Term,
     find,
     find_dots,
+    is_op,
     points,
     rewrite,
     walk,
@@ -165,7 +165,7 @@ def _innermost(reductions: Mapping[Reduction, object]) -> list[Reduction]:
 
 
 def _unconverted(term: Term) -> Term:
-    return term.operands[0] if isinstance(term, Apply) and term.op is Op.CONVERT else term
+    return term.operands[0] if is_op(term, Op.CONVERT) else term
 
 
 def _layout(term: Term) -> list[Axis]:

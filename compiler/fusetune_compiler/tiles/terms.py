@@ -362,6 +362,10 @@ def _on_indices(op: Op, indices: list[Expr], dtype: DType, direction: Direction 
     return Index(index, dtype) if _holds(dtype, index) else None
 
 
+def is_op(term: Term, op: Op) -> bool:
+    return isinstance(term, Apply) and term.op is op
+
+
 def walk(roots: Iterable[Term], until: Callable[[Term], bool] = lambda _: False) -> list[Term]:
     """Every term that `roots` need, each after its children, but not inside those that `until` picks."""
     return postorder(roots, lambda term: () if until(term) else term.children)

@@ -13,7 +13,6 @@ from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.types import TensorType
 from fusetune_compiler.tiles.formula import Formula
 from fusetune_compiler.tiles.nests import ordered_axes, streamed_axis
-from fusetune_compiler.tiles.online import is_op
 from fusetune_compiler.tiles.reducers import monoid
 from fusetune_compiler.tiles.skipping import new_scratch
 from fusetune_compiler.tiles.terms import (
@@ -26,6 +25,7 @@ from fusetune_compiler.tiles.terms import (
     Term,
     apply,
     find,
+    is_op,
     rewrite,
     scalar,
     walk,

@@ -1,5 +1,7 @@
 """What the CPU back end makes of some common fusions."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +11,9 @@ from fusetune_compiler.cpu import llvm
 from fusetune_compiler.cpu.backend import CpuBackend
 from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.knobs import Schedule
+from tests.compiler.helpers import trace
 from tests.compiler.passes.helpers import array, fuse
+from tests.conformance.runner import as_one_fusion
 
 _X86 = (
     "avx",
@@ -32,9 +36,9 @@ def first_guess(function, *arguments):
     return space, space.seeds()[0]
 
 
-def source(function, *arguments):
+def source(function, *arguments, **changes):
     space, knobs = first_guess(function, *arguments)
-    return space.compile(knobs).source
+    return space.compile(knobs | changes).source
 
 
 def causal(q, k, v):
@@ -42,7 +46,22 @@ def causal(q, k, v):
 
 
 def test_a_softmax_computes_each_exponential_once():
-    assert source(jax.nn.softmax, array(300, 3000)).count("exp(") == 1
+    assert source(jax.nn.softmax, array(300, 3000), pipeline=0).count("exp(") == 1
+
+
+def test_the_passes_of_a_softmax_share_one_loop():
+    steady = source(jax.nn.softmax, array(3000, 300)).split("sweep")[-1]
+    assert (steady.count("for "), steady.count("exp("), steady.count("open ")) == (2, 1, 2)
+
+
+def test_a_column_variance_takes_no_pass_of_its_own():
+    text = source(lambda x: (x - x.mean(0)) / x.std(0), array(16384, 64))
+    assert len(re.findall(r"routine\d\(.*input0", text)) == 2
+
+
+def test_rows_that_are_gathered_are_read_as_vectors():
+    text = source(lambda table, ids: table[ids].sum(1), array(9000, 96), array(700, 30, dtype=np.int32))
+    assert re.search(r"(\w+): \d+ of 96.*lanes\(\1\)", text)
 
 
 def test_attention_needs_memory_in_proportion_to_its_length():
@@ -74,9 +93,13 @@ def test_a_dot_with_few_rows_streams_its_weights_without_packing_them():
 
 @pytest.mark.parametrize(
     ("narrow", "wide", "instruction"),
-    [(jnp.bfloat16, np.float32, "vdpbf16ps"), (np.int8, np.int32, "vpdpwssd")],
+    [
+        (jnp.bfloat16, np.float32, "vdpbf16ps"),
+        (np.int16, np.int32, "vpdpwssd"),
+        (np.int8, np.int32, "vpdpbusd"),
+    ],
 )
-def test_a_narrow_dot_takes_two_products_to_an_instruction(narrow, wide, instruction):
+def test_a_narrow_dot_takes_several_products_to_an_instruction(narrow, wide, instruction):
     operands = array(100, 301, dtype=narrow), array(301, 200, dtype=narrow)
     space, knobs = first_guess(lambda x, w: jnp.dot(x, w, preferred_element_type=wide), *operands)
     assert instruction in llvm.assembly(space.module(Schedule(**knobs))[0], BACKEND.isa)
@@ -89,3 +112,27 @@ def test_no_dot_of_a_chain_is_computed_inside_another():
 
     text = source(block, array(256, 128), array(128, 96), array(96, 128), array(128, 512), array(512, 128))
     assert [sweep.count(": dot over") for sweep in text.split("sweep") if ": dot over" in sweep] == [1] * 4
+
+
+def test_large_weights_are_read_in_slabs_if_the_rows_are_few():
+    assert "_slab" in source(jnp.matmul, array(8, 2000), array(2000, 3000))
+    assert "_slab" not in source(jnp.matmul, array(200, 2000), array(2000, 3000))
+
+
+@pytest.mark.parametrize(("width", "launches"), [(100, 1), (2000, 2)])
+def test_a_norm_gets_its_own_launch_where_each_program_would_read_large_weights(width, launches):
+    def program(x, w):
+        return (x / jnp.abs(x).sum(-1, keepdims=True)) @ w
+
+    body = (
+        as_one_fusion(trace(program, array(64, 500), array(500, width)).graph)
+        .results[0]
+        .operands[0]
+        .regions[0]
+    )
+    space = BACKEND.space(body)
+    assert space.compile(space.seeds()[0]).launches == launches
+
+
+def test_long_attention_computes_its_scores_once():
+    assert source(causal, *[array(1, 9000, 1, 32)] * 3).count(": dot over") == 2
