@@ -521,7 +521,7 @@ class Maker:
             return x
         rank, order = len(x.shape), self._shuffled(range(len(x.shape)))
         if self._coin():
-            targets, rows = order[: (count := self.chance.randint(1, rank))], order[count:]
+            targets, rows = order[: (count := self.chance.randint(1, rank))], tuple(sorted(order[count:]))
             batch, vector = [x.shape[axis] for axis in rows], self.chance.randint(0, len(rows))
             indices = self._index((*batch[:vector], count, *batch[vector:]), x.shape[targets[0]])
             operands = (

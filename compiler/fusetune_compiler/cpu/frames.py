@@ -159,12 +159,7 @@ class Frame:
                 value = self.indices.vector(expr, lanes) if lanes else self.indices.scalar(expr)
                 return resized(context.builder, value, register_type(term.dtype))
             case Within():
-                constraint = self._constraint(definition, place)
-                if constraint.always or constraint.never:
-                    return context.arithmetic.constant(
-                        constraint.always, term.dtype, lanes.width if lanes else None
-                    )
-                return self.indices.holds(constraint, lanes)
+                return self.indices.holds(self._constraint(definition, place), lanes)
         assert isinstance(definition, Apply)
         operands = definition.arguments
         if definition.op is Op.SELECT and isinstance(operands[0], Within):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
-from fusetune_compiler.cpu.math.primitives import I32, I64, literal, shaped, splat
+from fusetune_compiler.cpu.math.primitives import I1, I32, I64, literal, shaped, splat
 from fusetune_compiler.indexing.expr import ZERO, Atom, Expr, Quotient, Remainder, Runtime, Variable
 from fusetune_compiler.indexing.maps import Constraint
 from fusetune_compiler.ir.types import DType, Kind
@@ -105,6 +105,8 @@ class Indices:
         return total
 
     def holds(self, constraint: Constraint, lanes: Lanes | None) -> ir.Value:
+        if constraint.always or constraint.never:
+            return literal(int(constraint.always), I1, lanes.width if lanes else None)
         expr = constraint.expr
         low, high = max(constraint.low, expr.low), min(constraint.high, expr.high)
         value = self.vector(expr - low, lanes) if lanes else self.scalar(expr - low)

@@ -12,7 +12,6 @@ from fusetune_compiler.cpu.math.primitives import (
     I32,
     I64,
     intrinsic,
-    literal,
     memory_type,
     shuffle,
     splat,
@@ -113,8 +112,6 @@ class Address:
         touches = Constraint(start, 1 - size, self.buffer.type.size - 1)
         if not self._guarded or touches.always:
             return self._pointer(start)
-        if touches.never:
-            return self.base
         return self._builder.select(self.indices.holds(touches, None), self._pointer(start), self.base)
 
     def _load_scalar(self) -> ir.Value:
@@ -147,8 +144,7 @@ class Address:
         return self._builder.and_(mask, self._in_bounds(self.offset, lanes)) if self._guarded else mask
 
     def _in_bounds(self, position: Expr, lanes: Lanes) -> ir.Value:
-        inside = self._inside(position)
-        return literal(0, I1, lanes.width) if inside.never else self.indices.holds(inside, lanes)
+        return self.indices.holds(self._inside(position), lanes)
 
     def _pointers(self, lanes: Lanes) -> ir.Value:
         shared, own = lanes.split(self.offset)

@@ -36,6 +36,7 @@ from fusetune_compiler.tiles.terms import (
 _WORTH_STAGING = 6
 """The least cost of a value that is loaded sooner than computed."""
 _COSTLY_TAIL = 20
+_LONG_ROW = 512
 _CACHED_BYTES = 1 << 20
 _WORTH_PACKING, _WORTH_PACKING_CACHED = 3, 8
 """The fewest reads of a plain operand that pay for a copy, and of one that lies in the cache."""
@@ -58,7 +59,8 @@ class Locals:
         if tiling.lane not in axes and axes == spanned and axes and streamed_axis([term]) is axes[-1]:
             index = [(self._position(axis), self._grid.span(axis)) for axis in axes]
             # Rows are read side by side, and a spare cache line keeps them out of each other's cache sets.
-            index[-1] = index[-1][0], index[-1][1] + CACHE_LINE // dtype.bytes
+            if index[-1][1] * dtype.bytes >= _LONG_ROW:
+                index[-1] = index[-1][0], index[-1][1] + CACHE_LINE // dtype.bytes
         else:
             tile = tiling.tile
             index = [
