@@ -258,6 +258,16 @@ DOTS = [
         "f32[9,5,131] s8[5,131,3301] f32[5,1,3301]",
         lambda x, w, scale: jnp.einsum("igk,gkj->ij", x, w.astype(x.dtype) * scale),
     ),
+    Case(
+        "narrow_slabs",
+        "f32[4,4096] " + 4 * "f32[4096,192] ",
+        lambda x, a, b, c, d: jnp.tanh(x @ a / 99) * (x @ b) + (x @ c) * (x @ d),
+    ),
+    Case(
+        "repeated_slabs",
+        "f32[3,600] f32[600,1524]",
+        lambda x, w: jnp.einsum("mhk,hkn->mn", jnp.repeat(x[:, None], 5, 1), jnp.repeat(w[None], 5, 0)),
+    ),
     Case("normalised_wide", "bf16[37,331] bf16[331,523]", lambda x, w: layer_norm(x, 2) @ w),
     Case("projected_scores", "f32[131,67] f32[67,35] f32[67,35]", lambda x, a, b: (x @ a) @ (x @ b).T),
     Case("centred_product", "f32[523,67] f32[67,71]", lambda x, w: (x @ w, x @ w - (x @ w).mean(0))),
@@ -367,6 +377,9 @@ MODELS = [
     Case("cumulative_sum", "f32[19,531]:ties", lambda x: lax.cumsum(x, 1)),
     Case("cumulative_maximum", "f32[67,19]:nans", lambda x: lax.cummax(x, 0, reverse=True)),
     Case("long_column_variance", "f32[1320,19]:990..1010", lambda x: (x - x.mean(0)) * lax.rsqrt(x.var(0))),
+    Case("weighted_mean", "f32[32,200] f32[200]:1..2", lambda x, w: x - (x * w).sum(-1)[:, None] / w.sum()),
+    Case("sign_of_row", "bf16[64,200]", lambda x: jnp.where(jnp.signbit(x.max(-1, keepdims=True)), x, -x)),
+    Case("sign_of_column", "f16[4096,20]", lambda x: jnp.copysign(x[0], x.min(0))),
     Case("swapped", "f32[19,37] f32[19,37]", lambda x, y: (x + y, x - y, x * y)),
     Case("scan", "f32[5,19] f32[3,19,19]", scanned),
 ]

@@ -12,7 +12,7 @@ from fusetune_compiler.cpu import candidates, llvm
 from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.cpu.launcher import Launcher
-from fusetune_compiler.cpu.layout import local_layout
+from fusetune_compiler.cpu.locals import local_layout
 from fusetune_compiler.cpu.render import Hints, render
 from fusetune_compiler.cpu.schedule import schedule_nest
 from fusetune_compiler.ir.graph import Graph
@@ -120,7 +120,8 @@ class CpuSpace:
             scratch=tuple(scratch),
             objects={target: code},
             updates=program.updates,
-            in_place=in_place(program),
+            # A pipeline only reads rows sooner, or reads rows whose values it discards.
+            in_place=in_place(self.program(replace(schedule, pipeline=0))),
         )
 
 

@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fusetune_compiler.cpu.knobs import Packing, Schedule
-from fusetune_compiler.cpu.tiling import outermost_dots
 from fusetune_compiler.tiles.formula import Formula
 from fusetune_compiler.tiles.nests import streamed_axis, work
-from fusetune_compiler.tiles.terms import points, walk
+from fusetune_compiler.tiles.terms import outermost_dots, points, walk
 from fusetune_compiler.tiles.variance import variances
 
 ONE_THREAD = 1 << 19

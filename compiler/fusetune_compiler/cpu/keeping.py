@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from fusetune_compiler.cpu.staging import Locals
+from fusetune_compiler.cpu.locals import Locals
 from fusetune_compiler.cpu.tiling import unit_cost
 from fusetune_compiler.ir.graph import postorder
 from fusetune_compiler.tiles.program import Accumulate, Close, Let, Loop, Open, Statement, Sweep, statements

@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fusetune_compiler.cpu.host import CACHE_LINE
-from fusetune_compiler.cpu.staging import Locals
+from fusetune_compiler.cpu.locals import Locals
 from fusetune_compiler.cpu.tiling import unit_cost
 from fusetune_compiler.indexing.expr import ZERO, Expr
 from fusetune_compiler.tiles.lower import sweep
-from fusetune_compiler.tiles.program import Grid, Sweep, Tiling
+from fusetune_compiler.tiles.program import Grid, Loop, Sweep, Tiling
 from fusetune_compiler.tiles.terms import (
     Axis,
     Buffer,
@@ -61,14 +61,14 @@ def pipelined(
     if lane is not tiling.lane or grid.block(lane) or grid.span(row) < _LEAST_ROWS:
         return None
     terms = walk(stores)
-    if not _is_one_loop(terms, row, lane):
-        return None
+    if any(row in each.axes and each.buffer.memory is Memory.LOCAL for each in find(Load, terms)):
+        return None  # A local buffer holds no rows beyond the program's own.
     passes = _passes(terms, row, lane)
     last = max(passes.values(), default=0)
     if not 0 < last < _MOST_PASSES:
         return None
 
-    found = (term for term in find(Result, stores) if row in term.axes)
+    found = (term for term in find(Result, stores) if row in term.axes and term.reduction in passes)
     homes: dict[Term, int] = {term: passes[term.reduction] for term in found}
     homes |= _worth_passing_on(passes, row, lane, least_cost)
     rings = [_ring(term, lane, last - home, buffers) for term, home in homes.items() if home < last]
@@ -90,20 +90,11 @@ def pipelined(
     steady += rewrite(stores, replacements=loads(row.expr, 0))
     # Together the passes need more registers, and have more that is independent, than each has alone.
     along = {lane: min(tiling.tile[lane], _VECTORS * tiling.width)}
-    return [
-        *(sweep(each, grid, Tiling(along, lane, tiling.width)) for each in filling),
-        sweep(steady, grid, Tiling({row: 1} | along, lane, tiling.width)),
-    ]
-
-
-def _is_one_loop(terms: Sequence[Term], row: Axis, lane: Axis) -> bool:
-    """Whether a single loop over the rows does it all, from memory that holds rows beyond the program's."""
-    in_loop = walk(term for term in terms if row in term.axes)
-    return not (
-        any(row in each.bound for each in find(Reduction, in_loop))
-        or any(row in each.bound and lane in each.axes for each in find(Reduction, terms))
-        or any(row in each.axes and each.buffer.memory is Memory.LOCAL for each in find(Load, terms))
-    )
+    running = sweep(steady, grid, Tiling({row: 1} | along, lane, tiling.width))
+    # `sweep` does not know that the rings' loads need their stores, so both must be in the same loop.
+    if sum(isinstance(each, Loop) and each.axis is row for each in running.body) > 1:
+        return None
+    return [*(sweep(each, grid, Tiling(along, lane, tiling.width)) for each in filling), running]
 
 
 def _passes(terms: Sequence[Term], row: Axis, lane: Axis) -> dict[Term, int]:

@@ -14,7 +14,7 @@ from fusetune_compiler.cpu.chunks import chunkings
 from fusetune_compiler.cpu.frames import Context, Frame, Place, Span
 from fusetune_compiler.cpu.host import CACHE_LINE, Isa
 from fusetune_compiler.cpu.indices import Indices
-from fusetune_compiler.cpu.layout import local_layout
+from fusetune_compiler.cpu.locals import local_layout
 from fusetune_compiler.cpu.math import Arithmetic
 from fusetune_compiler.cpu.math.primitives import I64, intrinsic
 from fusetune_compiler.cpu.prefetch import prefetch

@@ -9,22 +9,23 @@ from fusetune_compiler.cpu.blocks import Blocking
 from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.keeping import keep
 from fusetune_compiler.cpu.knobs import Schedule
+from fusetune_compiler.cpu.locals import Locals
 from fusetune_compiler.cpu.pipelining import pipelined
 from fusetune_compiler.cpu.slabs import in_slabs, skinny_dot
-from fusetune_compiler.cpu.staging import Locals, crowding_dots, folded_dots, sweep_groups, worth_staging
+from fusetune_compiler.cpu.staging import crowding_dots, folded_dots, sweep_groups, worth_staging
 from fusetune_compiler.cpu.windows import narrow_to_masks
 from fusetune_compiler.cpu.words import dots_in_words
 from fusetune_compiler.indexing.expr import Expr
 from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.program import Grid, Routine, Sweep, Tiling
-from fusetune_compiler.tiles.terms import Buffer, Load, Reduction, Result, Store, Term, rewrite
+from fusetune_compiler.tiles.terms import Buffer, Load, Result, Store, Term, rewrite
 
 LEAST_WORK = 1 << 15
 """Per program, in element operations: below this, claiming a program costs more than it balances."""
 _SMALL_LOCAL, _LARGEST_LOCAL = 32 << 10, 64 << 20
-_KIBIBYTE = 1100
-"""With room for the padding of a buffer that would just fit."""
+_SLACK = 1.07
+"""For the padding of a buffer that would just fit."""
 
 
 def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Routine:
@@ -60,7 +61,7 @@ def _shrink_locals(routine: Routine, blocking: Blocking, schedule: Schedule) -> 
         or not (finer := blocking.finer(largest.axes))
     ):
         return None
-    overflows = largest.buffer.type.bytes > schedule.cache * _KIBIBYTE
+    overflows = largest.buffer.type.bytes > (schedule.cache << 10) * _SLACK
     return finer if overflows or finer.traffic <= blocking.traffic else None
 
 
@@ -77,8 +78,8 @@ class _Sweeps:
 
     def plan(self, stores: Sequence[Store], tiling: Tiling | None = None) -> list[Sweep]:
         tiling = tiling or tilings.choose(stores, self._grid, self._isa, self._schedule)
-        if dot := skinny_dot(stores, tiling, self._grid, self._schedule.slab):
-            return self._streaming(dot, stores, tiling)
+        if sweeps := self._in_slabs(stores, tiling):
+            return sweeps
         if terms := crowding_dots(stores, self._schedule.together):
             return self._after(terms, _row_major(tiling), stores, None)
         own = sweep(stores, self._grid, tiling)
@@ -92,19 +93,19 @@ class _Sweeps:
             return sweeps
         return [keep(own, self._schedule.keep, self._locals)]
 
-    def _streaming(self, dot: Reduction, stores: Sequence[Store], tiling: Tiling) -> list[Sweep]:
+    def _in_slabs(self, stores: Sequence[Store], tiling: Tiling) -> list[Sweep] | None:
+        grid, schedule, lane = self._grid, self._schedule, tiling.lane
+        if not lane or not (dot := skinny_dot(stores, tiling, grid, schedule.slab)):
+            return None
         sums = self._locals.hold(Result(dot, 0), _row_major(tiling))
-        assert tiling.lane
-        own = tilings.along(tiling.lane, [sums], self._grid, self._isa, self._schedule)
-        slabs = in_slabs(dot, sums, own, self._schedule.slab)
+        own = tilings.along(lane, [sums], grid, self._isa, schedule)
+        if not (slabs := in_slabs(dot, sums, own, grid, schedule.slab)):
+            return None
         # The wide operand is read as it lies. Only the other may be staged.
-        trial = sweep([slabs.step], self._grid, slabs.tiling)
-        wasteful = worth_staging(trial, [slabs.step], self._grid, self._schedule)
-        earlier, step = self._staged(
-            [t for t in wasteful if tiling.lane not in t.axes], slabs.tiling, [slabs.step]
-        )
+        narrow = [t for t in worth_staging(slabs.sweep, [slabs.step], grid, schedule) if lane not in t.axes]
+        earlier, step = self._staged(narrow, slabs.sweep.tiling, [slabs.step])
         rest = rewrite(stores, replacements={sums.value: Load(sums.buffer, sums.offset)})
-        return [*earlier, *self.plan([slabs.start]), sweep(step, self._grid, slabs.tiling), *self.plan(rest)]
+        return [*earlier, *self.plan([slabs.start]), sweep(step, grid, slabs.sweep.tiling), *self.plan(rest)]
 
     def _after(
         self, terms: Sequence[Term], layout: Tiling, stores: Sequence[Store], tiling: Tiling | None

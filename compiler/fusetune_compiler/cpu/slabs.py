@@ -7,10 +7,10 @@ local buffer instead of registers, and each slab adds to them.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fusetune_compiler.cpu.tiling import outermost_dots
 from fusetune_compiler.indexing.expr import Expr, Variable
 from fusetune_compiler.ir.ops import Op
-from fusetune_compiler.tiles.program import Grid, Tiling
+from fusetune_compiler.tiles.lower import sweep
+from fusetune_compiler.tiles.program import Grid, Let, Sweep, Tiling, statements
 from fusetune_compiler.tiles.terms import (
     Axis,
     Load,
@@ -20,6 +20,7 @@ from fusetune_compiler.tiles.terms import (
     apply,
     at,
     find,
+    outermost_dots,
     points,
     scalar,
 )
@@ -36,8 +37,8 @@ class Slabs:
     """Sets the sums to what the whole slabs leave over."""
     step: Store
     """Adds a slab, once for each position along the axes that its offset lacks."""
-    tiling: Tiling
-    """For `step`."""
+    sweep: Sweep
+    """Of `step`."""
 
 
 def skinny_dot(stores: Sequence[Store], tiling: Tiling, grid: Grid, slab: int) -> Reduction | None:
@@ -65,7 +66,7 @@ def skinny_dot(stores: Sequence[Store], tiling: Tiling, grid: Grid, slab: int) -
     return None
 
 
-def in_slabs(dot: Reduction, sums: Store, tiling: Tiling, slab: int) -> Slabs:
+def in_slabs(dot: Reduction, sums: Store, tiling: Tiling, grid: Grid, slab: int) -> Slabs | None:
     """`sums` is the store of the dot's result into a local buffer, and `tiling` is for that store."""
     *outer, last = dot.bound
     whole, rest = divmod(last.extent, slab)
@@ -79,13 +80,17 @@ def in_slabs(dot: Reduction, sums: Store, tiling: Tiling, slab: int) -> Slabs:
     )
     start = over([*outer, beyond], beyond.expr + whole * slab) if rest else scalar(0, dot.dtype)
     addend = over([within], number.expr * slab + within.expr)
-    total = apply(Op.ADD, (Load(sums.buffer, sums.offset), addend), dot.dtype)
+    so_far = Load(sums.buffer, sums.offset)
+    total = apply(Op.ADD, (so_far, addend), dot.dtype)
 
     (wide,) = (factor for factor in dot.factors if tiling.lane in factor.axes)
     kept = sorted((axis for axis in tiling.tile if axis in dot.axes), key=lambda axis: axis not in wide.axes)
     tile = dict.fromkeys([*outer, number], 1) | {axis: tiling.tile[axis] for axis in kept}
-    return Slabs(
-        Store(sums.buffer, sums.offset, start),
-        Store(sums.buffer, sums.offset, total),
-        Tiling(tile | {within: tiling.tile[last]}, tiling.lane, tiling.width),
-    )
+    step = Store(sums.buffer, sums.offset, total)
+    stepping = Tiling(tile | {within: tiling.tile[last]}, tiling.lane, tiling.width)
+    # `sweep` does not know that the sums change, and would load them outside a loop that they do not need.
+    trial = sweep([step], grid, stepping)
+    around = (loops for each, loops in statements(trial.body) if each == Let(so_far, so_far))
+    if not {*outer, number} <= {loop.axis for loop in next(around)}:
+        return None
+    return Slabs(Store(sums.buffer, sums.offset, start), step, trial)

@@ -11,17 +11,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
-from fusetune_compiler.cpu.host import CACHE_LINE
 from fusetune_compiler.cpu.knobs import Packing, Schedule
-from fusetune_compiler.cpu.tiling import outermost_dots, unit_cost
-from fusetune_compiler.indexing.expr import Expr, flatten
+from fusetune_compiler.cpu.tiling import unit_cost
 from fusetune_compiler.ir.graph import postorder
-from fusetune_compiler.ir.types import DType, Shape, TensorType
-from fusetune_compiler.tiles.nests import streamed_axis
 from fusetune_compiler.tiles.program import Grid, Let, Open, Sweep, Tiling, statements
 from fusetune_compiler.tiles.terms import (
     Axis,
-    Buffer,
     Load,
     Memory,
     Reduction,
@@ -29,6 +24,7 @@ from fusetune_compiler.tiles.terms import (
     Store,
     Term,
     find,
+    outermost_dots,
     points,
     walk,
 )
@@ -36,48 +32,9 @@ from fusetune_compiler.tiles.terms import (
 _WORTH_STAGING = 6
 """The least cost of a value that is loaded sooner than computed."""
 _COSTLY_TAIL = 20
-_LONG_ROW = 512
 _CACHED_BYTES = 1 << 20
 _WORTH_PACKING, _WORTH_PACKING_CACHED = 3, 8
 """The fewest reads of a plain operand that pay for a copy, and of one that lies in the cache."""
-
-
-class Locals:
-    """Hands out one routine's local buffers."""
-
-    def __init__(self, grid: Grid) -> None:
-        self._grid = grid
-        self._numbers = itertools.count()
-
-    def hold(self, term: Term, tiling: Tiling, momentary: frozenset[Axis] = frozenset()) -> Store:
-        """A store of `term`, laid out so that loops with this tiling read it in order. The tiles are
-        dimensions of the buffer's shape. Along `momentary` axes it holds only the current tile."""
-        axes = [axis for axis in tiling.tile if axis in term.axes]
-        dtype = term.dtype.computed_as
-        spanned = [axis for axis in axes if axis not in momentary]
-        index: list[tuple[Expr, int]]
-        if tiling.lane not in axes and axes == spanned and axes and streamed_axis([term]) is axes[-1]:
-            index = [(self._position(axis), self._grid.span(axis)) for axis in axes]
-            # Rows are read side by side, and a spare cache line keeps them out of each other's cache sets.
-            if index[-1][1] * dtype.bytes >= _LONG_ROW:
-                index[-1] = index[-1][0], index[-1][1] + CACHE_LINE // dtype.bytes
-        else:
-            tile = tiling.tile
-            index = [
-                (self._position(axis) // tile[axis], -(-self._grid.span(axis) // tile[axis]))
-                for axis in spanned
-            ]
-            inner = sorted(axes, key=lambda axis: (axis is tiling.lane, -axes.index(axis)))
-            index += [(axis.expr % tile[axis], tile[axis]) for axis in inner]
-        positions, shape = [expr for expr, _ in index], [extent for _, extent in index]
-        return Store(self.new(dtype, tuple(n for n in shape if n > 1)), flatten(positions, shape), term)
-
-    def new(self, dtype: DType, shape: Shape) -> Buffer:
-        return Buffer(Memory.LOCAL, next(self._numbers), TensorType(dtype, shape))
-
-    def _position(self, axis: Axis) -> Expr:
-        block = self._grid.block(axis)
-        return axis.expr - block.index.expr * block.size if block else axis.expr
 
 
 def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: Schedule) -> list[Term]:
@@ -116,13 +73,13 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
             return count > 1 or grid.points(term.axes) >= sweep.tiling.width
         return count > 1 and sum(_costs(term, lane)) >= _WORTH_STAGING
 
-    def outermost(wanted: Callable[[Term], bool]) -> list[Term]:
+    def topmost(wanted: Callable[[Term], bool]) -> list[Term]:
         stops = cache(lambda term: eligible(term) and wanted(term))
         return [term for term in walk(stores, until=stops) if stops(term)]
 
     # A reduction that the earlier sweep computes anyway should not be computed again in this one.
-    known = set(find(Result, outermost(wasteful)))
-    return outermost(lambda term: term in known or wasteful(term))
+    known = set(find(Result, topmost(wasteful)))
+    return topmost(lambda term: term in known or wasteful(term))
 
 
 def crowding_dots(stores: Sequence[Store], most: int) -> list[Term]:

@@ -20,8 +20,7 @@ from fusetune_compiler.tiles.terms import (
     Store,
     Term,
     find,
-    find_dots,
-    outermost,
+    outermost_dots,
     walk,
 )
 
@@ -111,10 +110,6 @@ def _prominent(terms: Sequence[Term], lane: Axis, grid: Grid) -> list[Term]:
 def _width(terms: Sequence[Term], span: int, isa: Isa) -> int:
     sizes = (term.dtype.computed_as.bytes for term in terms if not isinstance(term, Index))
     return min(isa.vector_bytes // max(sizes, default=4), 1 << max(1, (span - 1).bit_length()))
-
-
-def outermost_dots(roots: Sequence[Term]) -> list[Reduction]:
-    return outermost(find_dots(roots))
 
 
 def choose(stores: Sequence[Store], grid: Grid, isa: Isa, schedule: Schedule, rank: int = 0) -> Tiling:

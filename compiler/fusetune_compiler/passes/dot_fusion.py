@@ -7,7 +7,7 @@ each operand's producers a nested sweep with a tile of its own.
 from fusetune_compiler.backend import Machine
 from fusetune_compiler.ir.graph import Graph
 from fusetune_compiler.passes.base import PassResult
-from fusetune_compiler.passes.fusion.outline import fuse_by_priority
+from fusetune_compiler.passes.fusion.growing import fuse_by_priority
 
 
 def dot_fusion(graph: Graph, machine: Machine) -> PassResult:

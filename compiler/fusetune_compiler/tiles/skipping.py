@@ -12,20 +12,19 @@ from dataclasses import dataclass, replace
 
 from fusetune_compiler.indexing.expr import ZERO, Expr, Variable
 from fusetune_compiler.ir.ops import Op
-from fusetune_compiler.ir.types import DType, TensorType
+from fusetune_compiler.ir.types import DType
 from fusetune_compiler.tiles.axes import normalise, substitute
 from fusetune_compiler.tiles.formula import Formula
 from fusetune_compiler.tiles.nests import ordered_axes
 from fusetune_compiler.tiles.online import Rescaled, Weight, unconverted, weighted_sums
 from fusetune_compiler.tiles.program import Accumulate, Let, Loop, statements
 from fusetune_compiler.tiles.reducers import monoid
+from fusetune_compiler.tiles.spilling import to_scratch
 from fusetune_compiler.tiles.terms import (
     Apply,
     Axis,
-    Buffer,
     Constant,
     Load,
-    Memory,
     Reduction,
     Result,
     Store,
@@ -84,17 +83,11 @@ def guard_masks(formula: Formula) -> Formula:
             continue
         finite: Term = scalar(True, DType.PRED)
         for term in dict.fromkeys(terms):
-            flag = new_scratch([*formula.stores, *checks], TensorType(DType.PRED))
-            checks.append(_check(term, flag))
-            finite = apply(Op.AND, (finite, Load(flag, ZERO)), DType.PRED)
+            checks.append(_check(term, [*formula.stores, *checks]))
+            finite = apply(Op.AND, (finite, Load(checks[-1].buffer, ZERO)), DType.PRED)
         condition, *scores = masking.arguments
         guarded[masking] = select(Guarded(condition, finite), *scores)
     return replace(formula, stores=(*checks, *rewrite(formula.stores, replacements=guarded)))
-
-
-def new_scratch(stores: Sequence[Store], tensor: TensorType) -> Buffer:
-    """The buffer of a store that is to be added to `stores`. Those that `lower` adds are numbered from 0."""
-    return Buffer(Memory.SCRATCH, (1 << 16) + len(stores), tensor)
 
 
 def skip_of(loop: Loop) -> Skip | None:
@@ -137,10 +130,11 @@ def _bounds(condition: Term, axis: Axis) -> Iterator[Within]:
         yield condition
 
 
-def _check(term: Term, flag: Buffer) -> Store:
+def _check(term: Term, stores: Sequence[Store]) -> Store:
+    """Whether all of `term` is finite, as a store to be added to `stores`."""
     finite = apply(Op.IS_FINITE, (term,), DType.PRED)
-    if not (axes := tuple(ordered_axes(walk([term])))):
-        return Store(flag, ZERO, finite)
-    every = Result(Reduction(axes, (finite,), monoid(Op.AND, DType.PRED), None, None), 0)
-    own = {axis: Variable(f"{axis}_{flag}", axis.extent).expr for axis in axes}
-    return normalise(substitute((Store(flag, ZERO, every),), own))[0]
+    if axes := tuple(ordered_axes(walk([term]))):
+        finite = Result(Reduction(axes, (finite,), monoid(Op.AND, DType.PRED), None, None), 0)
+    flag = to_scratch(finite, DType.PRED, (), stores)
+    own = {axis: Variable(f"{axis}_{flag.buffer}", axis.extent).expr for axis in axes}
+    return normalise(substitute((flag,), own))[0]

@@ -12,6 +12,7 @@ from fusetune_compiler.indexing.expr import flatten
 from fusetune_compiler.indexing.maps import exprs
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.types import DType, TensorType
+from fusetune_compiler.tiles.axes import Stores
 from fusetune_compiler.tiles.nests import (
     Nest,
     Policy,
@@ -41,17 +42,22 @@ from fusetune_compiler.tiles.terms import (
     walk,
 )
 
-Stores = tuple[Store, ...]
-
 _ROOM = 4
 """What is spilled by choice is at most this many times the largest tensor. Attention's scores are not."""
+
+
+def to_scratch(term: Term, dtype: DType, order: Sequence[Axis], stores: Sequence[Store]) -> Store:
+    """A store of `term` into a new buffer, to be added to `stores`. Those never shrink, so they number it."""
+    shape = tuple(axis.extent for axis in order)
+    return Store(
+        Buffer(Memory.SCRATCH, len(stores), TensorType(dtype, shape)), flatten(exprs(order), shape), term
+    )
 
 
 class Spiller:
     def __init__(self, stores: Sequence[Store], policy: Policy) -> None:
         self._policy = policy
         self._largest = max(access.buffer.type.size for access in find(Access, stores))
-        self._buffers = 0
         self._blocks: dict[Axis, Block] = {}
 
     def run(self, roots: Stores) -> Stores:
@@ -70,12 +76,13 @@ class Spiller:
             moved = Reduction(whole.bound, whole.values, whole.reducer, whole.precision, block or whole.block)
             order = [moved.block.index, *_layout(whole)] if moved.block else _layout(whole)
             results = [Result(moved, position) for position in range(len(whole.values))]
-            new = [self._scratch(result, result.dtype.computed_as, order) for result in results]
+            for result in results:
+                stores.append(to_scratch(result, result.dtype.computed_as, order, [*roots, *stores]))
+            new = stores[-len(results) :]
             values: list[Term] = [Load(store.buffer, store.offset) for store in new]
             if block:
                 combined = Reduction((block.index,), tuple(values), whole.reducer, None, None)
                 values = [Result(combined, position) for position in range(len(values))]
-            stores += new
             replacements |= {Result(whole, position): value for position, value in enumerate(values)}
         return (*stores, *rewrite(roots, replacements=replacements))
 
@@ -124,11 +131,11 @@ class Spiller:
         which each block of that dot would make again, the operand is spilled in its place."""
         if not reductions or not all(map(self.fits, find(Reduction, reductions))):
             return None
-        factors = (_unconverted(factor) for dot in find_dots(roots) for factor in dot.factors)
+        factors = (_before_widening(factor) for dot in find_dots(roots) for factor in dot.factors)
         operand = next((each for each in factors if reductions[-1] in walk([each])), None)
         if operand is None or not self.fits(operand):
             return self.move(roots, {reductions[-1]: None})
-        store = self._scratch(operand, operand.dtype, _layout(operand))
+        store = to_scratch(operand, operand.dtype, _layout(operand), roots)
         return store, *rewrite(roots, replacements={operand: Load(store.buffer, store.offset)})
 
     def _wanted_block(self, reduction: Reduction) -> Block | None:
@@ -153,18 +160,12 @@ class Spiller:
         size = 1 << math.ceil(math.log2(max(axis.extent / max(pieces, 1), 1 if inner else 8)))
         return Block(axis, size) if size < axis.extent else None
 
-    def _scratch(self, term: Term, dtype: DType, order: list[Axis]) -> Store:
-        shape = tuple(axis.extent for axis in order)
-        buffer = Buffer(Memory.SCRATCH, self._buffers, TensorType(dtype, shape))
-        self._buffers += 1
-        return Store(buffer, flatten(exprs(order), shape), term)
-
 
 def _innermost(reductions: Mapping[Reduction, object]) -> list[Reduction]:
     return [each for each in reductions if reductions.keys().isdisjoint(walk(each.values))]
 
 
-def _unconverted(term: Term) -> Term:
+def _before_widening(term: Term) -> Term:
     return term.operands[0] if is_op(term, Op.CONVERT) else term
 
 

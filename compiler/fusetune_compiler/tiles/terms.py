@@ -207,6 +207,8 @@ class Apply(Term):
         return self.arguments
 
     def rebuilt(self, operands: tuple[Term, ...], expr: Expr) -> Term:
+        if self.op is Op.BITCAST_CONVERT:  # A 16-bit float that has been through scratch comes back wider.
+            operands = (convert(operands[0], self.arguments[0].dtype),)
         return apply(self.op, operands, self.element, self.direction)
 
 
@@ -383,6 +385,10 @@ def outermost(reductions: Sequence[Reduction]) -> list[Reduction]:
     """Those that none of the others needs."""
     nested = set(walk(value for reduction in reductions for value in reduction.values))
     return [reduction for reduction in reductions if reduction not in nested]
+
+
+def outermost_dots(roots: Sequence[Term]) -> list[Reduction]:
+    return outermost(find_dots(roots))
 
 
 def rewrite(

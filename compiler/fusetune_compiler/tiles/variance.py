@@ -7,14 +7,12 @@ sums to the mean of all. Unlike E[x²] − E[x]², this subtracts no large squar
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from fusetune_compiler.indexing.expr import Variable, flatten
-from fusetune_compiler.indexing.maps import exprs
+from fusetune_compiler.indexing.expr import Variable
 from fusetune_compiler.ir.ops import Op
-from fusetune_compiler.ir.types import TensorType
 from fusetune_compiler.tiles.formula import Formula
 from fusetune_compiler.tiles.nests import ordered_axes, streamed_axis
 from fusetune_compiler.tiles.reducers import monoid
-from fusetune_compiler.tiles.skipping import new_scratch
+from fusetune_compiler.tiles.spilling import to_scratch
 from fusetune_compiler.tiles.terms import (
     Axis,
     Constant,
@@ -91,14 +89,13 @@ def _from_pieces(stores: tuple[Store, ...], variance: Variance, size: int) -> tu
     own_total = summed(x, (inside,))
     distance = of(Op.SUBTRACT, x, of(Op.DIVIDE, own_total, size))
     order = [each for each in ordered_axes(walk([x])) if each is not inside]
-    tensor = TensorType(dtype, tuple(each.extent for each in order))
     sums: list[Store] = []
     for term in (
         own_total,
         summed(distance, (inside,)),
         summed(of(Op.MULTIPLY, distance, distance), (inside,)),
     ):
-        sums.append(Store(new_scratch([*stores, *sums], tensor), flatten(exprs(order), tensor.shape), term))
+        sums.append(to_scratch(term, dtype, order, [*stores, *sums]))
 
     # The distances would add up to 0, but that the piece's mean was rounded.
     own_total, distances, squares = (Load(store.buffer, store.offset) for store in sums)

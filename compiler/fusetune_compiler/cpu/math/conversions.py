@@ -22,9 +22,8 @@ def convert(x: Value, dtype: DType) -> Value:
     if x.is_float and dtype.is_float:
         return x.cast("fpext" if dtype is DType.F64 else "fptrunc", target)
     if dtype.is_float and x.width == 1:
-        return where(
-            x, x.wrap(literal(1, target, x.lanes)), 0
-        )  # Unlike a conversion, it folds into its user.
+        # One instruction where a conversion takes three, and LLVM folds constants into it.
+        return where(x, x.wrap(literal(1, target, x.lanes)), 0)
     if dtype.is_float:
         return x.cast("sitofp" if x.signed else "uitofp", target)
     if x.is_float:
