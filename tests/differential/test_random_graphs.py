@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.differential.campaign import generate, shrink
+from tests.differential.rows import RowRecipe
 from tests.differential.trial import Isolated
 
 
@@ -22,6 +23,12 @@ def test_kernels_compute_what_the_reference_does(attempt):
         assert not outcome.kind, shrink(recipe, outcome, attempt)
         kernels += outcome.kernels
     assert kernels >= 25
+
+
+def test_programs_over_rows_do_too(attempt):
+    outcomes = [attempt(RowRecipe(each.seed, each.steps)) for each in generate(seed=1, count=8)]
+    assert [outcome.report for outcome in outcomes if outcome.kind] == []
+    assert sum(outcome.kernels for outcome in outcomes) >= 8
 
 
 def test_a_crash_is_a_fault_like_any_other(attempt):
