@@ -47,7 +47,7 @@ def calls(report: Report) -> None:
     def function(tree):
         return jax.tree.map(lambda x: x + 1, tree)
 
-    for leaves in (1, 24):
+    for leaves in (1, 24, 144):
         tree = [jax.numpy.ones(8) for _ in range(leaves)]
         rivals = [jax.jit(function), fusetune.jit(function, wait=True, budget=BUDGET)]
         timers = [timeit.Timer(lambda f=f, tree=tree: f(tree)[0].block_until_ready()) for f in rivals]

@@ -53,12 +53,13 @@ def _next_row(frame: Frame, outer: Sequence[Loop], loop: Loop) -> Iterator[tuple
 
 def _down_a_column(frame: Frame, loop: Loop) -> Iterator[tuple[Access, int]]:
     """Further down the column or, where it is short, in the columns that come next."""
-    tile = frame.context.tiling.tile
+    tiling = frame.context.tiling
     for access in accesses(loop.body):
         stride = access.offset.stride(loop.axis) or 0
-        if abs(stride) * access.dtype.bytes < _FAR_BYTES:
-            continue
-        if loop.axis.extent > _STEPS_AHEAD:
-            yield access, stride * _STEPS_AHEAD
-        elif access.contiguous and access.contiguous is frame.context.tiling.lane:
-            yield access, max(tile[access.contiguous], _FAR_BYTES // access.dtype.bytes)
+        if (
+            tiling.lane
+            and access.contiguous is tiling.lane
+            and abs(stride) * access.dtype.bytes >= _FAR_BYTES
+        ):
+            beside = max(tiling.tile[tiling.lane], _FAR_BYTES // access.dtype.bytes)
+            yield access, stride * _STEPS_AHEAD if loop.axis.extent > _STEPS_AHEAD else beside
