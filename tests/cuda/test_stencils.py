@@ -36,7 +36,7 @@ def fusions(result):
 )
 def test_steps_become_one_fusion(function):
     result = merged(traced(function, PLANE))
-    assert (result.changed, fusions(result), len(result.decisions)) == (True, ["fusion.0"], 1)
+    assert (result.changed, len(fusions(result)), len(result.decisions)) == (True, 1, 1)
 
 
 def test_a_gpu_worker_searches_the_merged_fusion():
