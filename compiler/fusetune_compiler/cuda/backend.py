@@ -105,6 +105,7 @@ class CudaSpace:
             row=1 << 18,
             column=schedule.column,
             depth=math.ceil(contracted / schedule.splits),
+            panel=1 << 17,
         )
         rewritten = in_one_pass(self._formula, schedule.piece)
         program = lower(

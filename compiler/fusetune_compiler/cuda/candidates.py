@@ -6,7 +6,7 @@ from dataclasses import replace
 from fusetune_compiler.cuda.gpu import MOST_REGISTERS, Gpu
 from fusetune_compiler.cuda.knobs import Schedule
 from fusetune_compiler.cuda.matrices import LEAST_SIDE, Product, products
-from fusetune_compiler.cuda.patches import ROWS, patch_sides
+from fusetune_compiler.cuda.patches import ROWS, VECTOR_BYTES, patch_sides
 from fusetune_compiler.cuda.schedule import oriented, power_of_two
 from fusetune_compiler.ir.types import DType
 from fusetune_compiler.tiles.nests import Nest, streamed_axis
@@ -157,7 +157,9 @@ def _product_seeds(stores: Sequence[Store], found: Sequence[Product], gpu: Gpu) 
         yield filling(replace(base, rows=64, columns=64, depth=LEAST_SIDE, stages=3))
     elif min(left, right) < 64:
         # Bound by reading the large operand. Hopper's asynchronous products need it on the left.
-        deep, swap = replace(base, depth=2 * base.depth), int(left < right)
+        # Rows that are not aligned come element by element through registers, which a deeper tile overflows.
+        is_aligned = contracted * product.dtype.bytes % VECTOR_BYTES == 0
+        deep, swap = replace(base, depth=base.depth * (1 + is_aligned)), int(left < right)
         yield filling(replace(deep, rows=128, columns=64, swap=swap))
         yield filling(replace(deep, rows=64, columns=128, swap=1 - swap))
         yield filling(replace(deep, rows=64, columns=64, swap=swap))

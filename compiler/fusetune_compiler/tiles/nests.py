@@ -42,7 +42,7 @@ class Policy:
     """The most elements that a program reduces across it."""
     depth: int
     """The most products that a program adds up in a dot."""
-    panel: float = math.inf
+    panel: int
     """The most elements of a dot's operand that every program should have to read."""
 
 

@@ -13,7 +13,7 @@ from fusetune_compiler.tiles.terms import Block, Load
 from tests.compiler.tiles.helpers import body
 from tests.conformance.cases import update
 
-POLICY = Policy(programs=8, run=16, small=64, row=1024, column=64, depth=1024)
+POLICY = Policy(programs=8, run=16, small=64, row=1024, column=64, depth=1024, panel=1 << 17)
 
 
 def _one_program_for_each_row(nest, share):
