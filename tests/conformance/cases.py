@@ -158,6 +158,11 @@ MOVEMENT = [
     Case("pad_edges", "f32[9,37] f32[]", lambda x, v: lax.pad(x, v, [(2, 1, 0), (19, 5, 0)])),
     Case("pad_interior", "s32[9,37] s32[]", lambda x, v: lax.pad(x, v, [(1, 0, 1), (2, 3, 2)])),
     Case("pad_negative", "f32[9,37] f32[]", lambda x, v: lax.pad(x, v, [(-2, 3, 0), (-5, -4, 1)])),
+    Case(
+        "pad_after_product",
+        "f32[64] f32[]",
+        lambda x, s: lax.reduce_window(x * s - s, 0.0, lax.add, (64,), (1,), [(62, 1)]),
+    ),
     Case("pad_after_log", "f32[9,37]:1..2", lambda x: jnp.pad(jnp.log(x), 3).sum(1)),
     Case("stencil", "f32[67,131]", stencil),
     Case("gather_rows", "f32[23,37] s32[19,1]:-5..30", gather([(1,), (0,), (0,)], (1, 37))),

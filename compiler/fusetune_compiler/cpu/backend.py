@@ -58,7 +58,10 @@ class CpuSpace:
         self.program = cache(self._lower)
 
     def seeds(self) -> Sequence[Knobs]:
-        return list(map(asdict, distinct(candidates.seeds(self._formula, self._threads), self._source)))
+        offered = candidates.seeds(self._formula, self._threads)
+        if not (found := distinct(offered, self._source)):
+            self.program(offered[0])  # This raises the reason.
+        return list(map(asdict, found))
 
     def neighbours(self, knobs: Knobs) -> Sequence[Knobs]:
         here = Schedule(**knobs)

@@ -8,6 +8,7 @@ from llvmlite import ir
 from fusetune_compiler.cpu.flow import POINTER, VOID, offset
 from fusetune_compiler.cpu.indices import Indices, Lanes, vector_of
 from fusetune_compiler.cpu.math.primitives import (
+    F32,
     I1,
     I32,
     I64,
@@ -74,6 +75,7 @@ class Address:
         else:
             arguments = [self._nearby_pointer(start, size), mask, vector(None)]
             value = intrinsic(builder, f"llvm.masked.load.{_mangled(vector)}.p0", vector, arguments)
+            value = _fenced(builder, value, size * self.buffer.type.dtype.bytes)
         if places == list(range(lanes.active)):
             return value
         return shuffle(builder, value, value, places + [0] * (lanes.width - lanes.active))
@@ -153,6 +155,16 @@ class Address:
         )
         pointers.type = ir.VectorType(POINTER, lanes.width)  # llvmlite knows only scalar addresses.
         return pointers
+
+
+def _fenced(builder: ir.IRBuilder, loaded: ir.Value, size: int) -> ir.Value:
+    """`loaded`, of `size` bytes, hidden from its users. Where one has the same mask as the load, LLVM 22
+    drops the load's, meaning to make one instruction of the two, and then may not."""
+    if size % 4:
+        return loaded
+    floats = ir.VectorType(F32, size // 4)
+    name = f"llvm.arithmetic.fence.{_mangled(floats)}"
+    return builder.bitcast(intrinsic(builder, name, floats, [builder.bitcast(loaded, floats)]), loaded.type)
 
 
 def _mangled(vector: ir.VectorType) -> str:

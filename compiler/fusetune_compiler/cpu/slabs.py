@@ -61,7 +61,7 @@ def skinny_dot(stores: Sequence[Store], tiling: Tiling, grid: Grid, slab: int) -
             and points(load.axes) * load.dtype.bytes >= _LARGE_BYTES
             for load in find(Load, wide)
         )
-        if streams and points(dot.axes - wide[0].axes) <= _FEW_ROWS and not find(Reduction, wide):
+        if streams and points(dot.axes - wide[0].axes) <= _FEW_ROWS and not find(Reduction, dot.values):
             return dot
     return None
 
