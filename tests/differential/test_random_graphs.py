@@ -41,3 +41,7 @@ def test_a_crash_is_a_fault_like_any_other(attempt):
             return os._exit, (1,)
 
     assert attempt(Fatal()).kind == "crash or hang"
+
+
+def test_a_sum_down_the_columns_of_pipelined_rows(attempt):
+    assert attempt(RowRecipe(1548465634, (550, 12053))).report == ""

@@ -14,7 +14,7 @@ from fusetune_compiler.cpu.locals import Locals
 from fusetune_compiler.cpu.tiling import unit_cost
 from fusetune_compiler.indexing.expr import ZERO, Expr
 from fusetune_compiler.tiles.lower import sweep
-from fusetune_compiler.tiles.program import Grid, Loop, Sweep, Tiling
+from fusetune_compiler.tiles.program import Grid, Loop, Sweep, Tiling, statements
 from fusetune_compiler.tiles.terms import (
     Axis,
     Buffer,
@@ -91,8 +91,11 @@ def pipelined(
     # Together the passes need more registers, and have more that is independent, than each has alone.
     along = {lane: min(tiling.tile[lane], _VECTORS * tiling.width)}
     running = sweep(steady, grid, Tiling({row: 1} | along, lane, tiling.width))
-    # `sweep` does not know that the rings' loads need their stores, so both must be in the same loop.
-    if sum(isinstance(each, Loop) and each.axis is row for each in running.body) > 1:
+    # `sweep` does not know that the rings' loads need their stores, so one outer loop must hold both.
+    around = [
+        loops for each, loops in statements(running.body) if isinstance(each, Loop) and each.axis is row
+    ]
+    if around != [()]:
         return None
     return [*(sweep(each, grid, Tiling(along, lane, tiling.width)) for each in filling), running]
 
