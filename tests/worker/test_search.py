@@ -19,6 +19,8 @@ class Lab:
     times: dict
     noise: dict = field(default_factory=dict)
     """For a method, the factors by which its first answers are off."""
+    seeds: int = 1
+    wrong: frozenset = frozenset()
 
     def __post_init__(self):
         self._noise = defaultdict(lambda: iter(()), {name: iter(each) for name, each in self.noise.items()})
@@ -27,7 +29,8 @@ class Lab:
         return getattr(self, method.__name__)
 
     def open(self, fusion):
-        return Opening(seeds=({"tile": 0},), stock_seconds=next(self._noise["open"], 1))
+        seeds = tuple({"tile": tile} for tile in range(self.seeds))
+        return Opening(seeds=seeds, stock_seconds=next(self._noise["open"], 1))
 
     def neighbours(self, fusion, knobs):
         return [{"tile": tile} for tile in range(knobs["tile"] + 1, len(self.times[fusion]))]
@@ -41,10 +44,15 @@ class Lab:
         return Measurement(verdict=Verdict.TIMED, ratio=ratio, rival_seconds=1)
 
     def verify(self, fusion, knobs):
+        if knobs["tile"] in self.wrong:
+            return Finding(fault="it is wrong")
         return Finding(error=Accuracy(tuned=0, stock=0))
 
+    def restart(self):
+        pass
 
-def search(times, noise=None, job=None, roofline=0.0):
+
+def search(times, noise=None, job=None, roofline=0.0, **script):
     outlines = (
         FusionConfig(
             fingerprint=name, knobs=None, name=name, kind=FusionKind.DOT, ops=(), roofline_seconds=roofline
@@ -52,7 +60,7 @@ def search(times, noise=None, job=None, roofline=0.0):
         for name in times
     )
     baseline = Baseline(seconds=len(times), dispatch_seconds=0)
-    found = Search(Lab(times, noise or {}), job or Job(), TuneOptions(), baseline)
+    found = Search(Lab(times, noise or {}, **script), job or Job(), TuneOptions(), baseline)
     found.run(Cut(sites=tuple(Site(fusion=each, in_place={}) for each in outlines), decisions=()))
     return found
 
@@ -99,3 +107,10 @@ def test_only_dots_that_do_not_clearly_win_call_for_another_cut():
     assert search({"a": [0.5], "b": [0.6]}).doubtful_dots() == ()
     assert search({"a": [0.5], "b": [1.5], "c": [0.95]}).doubtful_dots() == ("b", "c")
     assert search({"a": [0.95]}, roofline=0.94).doubtful_dots() == ()
+
+
+@pytest.mark.parametrize("roofline", [0.0, 0.1], ids=["far from the roofline", "at the roofline"])
+def test_a_wrong_candidate_does_not_end_the_search_by_being_fast(roofline):
+    result = search({"a": [0.1, 0.5]}, roofline=roofline, seeds=2, wrong={0}).climbs["a"].result
+    assert [trial.verdict for trial in result.trials] == [Verdict.WRONG, Verdict.TIMED]
+    assert (result.knobs, result.tuned_seconds) == ({"tile": 1}, 0.5)

@@ -216,14 +216,20 @@ class Climb:
             try:
                 finding = self._lab.within(10 * self._limit, Lab.verify)(self._fingerprint, best.knobs)
             except Failure as failure:
-                self._replace(best, self._casualty(best.knobs, failure))
+                self._strike(best, self._casualty(best.knobs, failure))
                 continue
             if not finding.fault:
                 self._reason = finding.doubt
                 return None if finding.doubt else finding.error
-            self._replace(best, best.model_copy(update={"verdict": Verdict.WRONG, "reason": finding.fault}))
             self._lab.restart()  # It ran unguarded while it was timed, and may have written anywhere.
+            self._strike(best, best.model_copy(update={"verdict": Verdict.WRONG, "reason": finding.fault}))
         return None
+
+    def _strike(self, winner: Trial, casualty: Trial) -> None:
+        """A winner that skips work may have been so fast that nothing else was tried, so that is done now."""
+        self._replace(winner, casualty)
+        while not self._best() and self.step():
+            pass
 
     def _casualty(self, knobs: Knobs, failure: Failure) -> Trial:
         if isinstance(failure, Raised):
