@@ -62,7 +62,7 @@ class Work:
 @lru_cache(1 << 14)
 def computing(node: Node, maps: Maps, *, beside_dot: bool = False) -> Work:
     """The work of evaluating `node` inside a fusion, at the indices that `maps` lead to."""
-    count = _evaluations(maps, beside_dot)
+    count = _evaluations(maps, beside_dot, is_skippable=not node.op.contracts)
     if node.op.role is Role.REDUCTION:
         count *= math.prod(each.extent for each in output_to_input(node, 0).ranges)
     if node.op.contracts:
@@ -79,7 +79,7 @@ def reading(tensor: TensorType, maps: Maps) -> Work:
         passes[_is_far(each)] += each.points
     strided = sum(each.points for each in maps if _is_strided(each))
     elements = sum(min(tensor.size, count) for count in (*passes.values(), strided))
-    return Work(bytes=elements * tensor.dtype.bytes, flops=_evaluations(maps, False))
+    return Work(bytes=elements * tensor.dtype.bytes, flops=_evaluations(maps, False, is_skippable=True))
 
 
 def writing(node: Node) -> Work:
@@ -130,17 +130,24 @@ def _elements_read(parameter: Node, users: Iterable[Node]) -> int:
 
 
 @lru_cache(1 << 16)
-def _evaluations(maps: Maps, beside_dot: bool) -> int:
-    """Loops over one row share their values, so maps that differ only in variable names count once."""
-    counts: dict[object, int] = {}
+def _evaluations(maps: Maps, beside_dot: bool, *, is_skippable: bool) -> int:
+    """Loops over one row share their values, so maps that differ only in variable names count once. A loop
+    over a row shares nothing with one over a column. What is not skippable runs even where a pad or a
+    concatenation discards it."""
+    counts: dict[object, dict[tuple[bool, ...], int]] = defaultdict(dict)
     for each in maps:
         unused = math.prod(
             dimension.extent for dimension in each.dimensions if dimension not in each.variables
         )
         repeats = -(-unused // _DOT_BLOCK) if beside_dot and each.ranges else 1
-        key = _pattern(each), _is_far(each)
-        counts[key] = max(counts.get(key, 0), each.points * repeats)
-    return sum(counts.values())
+        points = each.points if is_skippable else math.prod(variable.extent for variable in each.variables)
+        alike = counts[_pattern(each), _is_far(each)]
+        walked = tuple(variable in each.ranges for variable in each.variables)
+        alike[walked] = max(alike.get(walked, 0), points * repeats)
+    return sum(
+        max(*alike.values(), sum(count for walked, count in alike.items() if any(walked)))
+        for alike in counts.values()
+    )
 
 
 @lru_cache(1 << 16)

@@ -97,19 +97,18 @@ def folded_dots(stores: Sequence[Store], tiling: Tiling, grid: Grid) -> list[Ter
     terms = walk(stores)
 
     def scalar_work(result: Term) -> int:
-        return sum(unit_cost(term, None) for term in terms if term.axes == result.axes)
+        following = {result}
+        for term in terms:
+            if tiling.lane not in term.axes and not following.isdisjoint(term.children):
+                following.add(term)
+        return sum(unit_cost(term, None) * grid.points(term.axes - result.axes) for term in following)
 
     dots = (
         each
         for each in find(Result, stores)
         if each.reduction.factors and tiling.lane in each.reduction.bound
     )
-    held = {store.value for store in stores}
-    return [
-        dot
-        for dot in dots
-        if dot not in held and grid.points(dot.axes) >= tiling.width and scalar_work(dot) > _COSTLY_TAIL
-    ]
+    return [dot for dot in dots if grid.points(dot.axes) >= tiling.width and scalar_work(dot) > _COSTLY_TAIL]
 
 
 def _costs(term: Term, lane: Axis | None) -> Iterator[int]:

@@ -67,7 +67,11 @@ class IndexingMap(metaclass=Interned):
     def points(self) -> int:
         """How many indices a loop nest visits if it hoists this access as far as it can."""
         atoms = {atom for result in self.results for atom, _ in result.terms}
-        spans = {atom: atom.high + 1 for atom in atoms if isinstance(atom, Variable | Quotient)}
+        spans = {
+            atom: atom.high + 1
+            for atom in atoms
+            if len(atom.expr.variables) == 1 and isinstance(atom, Variable | Quotient)
+        }
         for constraint in self.constraints:
             if constraint.expr.atom in spans:
                 spans[constraint.expr.atom] = min(

@@ -1,5 +1,6 @@
 """Constructors that work out a node's type, and give back the operand where there is nothing to do."""
 
+import functools
 from collections.abc import Iterable, Sequence
 
 from numpy.typing import ArrayLike
@@ -60,6 +61,24 @@ def select(mask: Node, chosen: Node, otherwise: Node, name: str = "") -> Node:
     return Node(Op.SELECT, (mask, chosen, otherwise), chosen.type, name=name)
 
 
+def combine(op: Op, operands: Iterable[Node]) -> Node:
+    """One or more operands of one type, joined by a binary op."""
+    return functools.reduce(lambda left, right: Node(op, (left, right), left.type), operands)
+
+
+def summed(operand: Node, dimensions: Iterable[int]) -> Node:
+    dimensions, scalar = tuple(sorted(dimensions)), TensorType(operand.dtype)
+    pair = Node(Op.PARAMETER, (), scalar), Node(Op.PARAMETER, (), scalar)
+    kept = tuple(extent for axis, extent in enumerate(operand.shape) if axis not in dimensions)
+    return Node(
+        Op.REDUCE,
+        (operand, constant(0, operand.dtype)),
+        TensorType(operand.dtype, kept),
+        {"dimensions": dimensions},
+        (Graph(pair, (combine(Op.ADD, pair),)),),
+    )
+
+
 def is_elementwise(region: Graph) -> bool:
     return all(node.op.role is Role.ELEMENTWISE for node in region.nodes[len(region.parameters) :])
 
@@ -103,3 +122,8 @@ def results_of(node: Node) -> tuple[Node, ...]:
 
 def inverse(permutation: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(range(len(permutation)), key=permutation.__getitem__))
+
+
+def with_axis(shape: Shape, axis: int, *extents: int) -> Shape:
+    """`shape` with `extents` in the place of one axis."""
+    return *shape[:axis], *extents, *shape[axis + 1 :]

@@ -9,6 +9,7 @@ from fusetune_compiler.passes.cse import cse
 from fusetune_compiler.passes.dot_fusion import dot_fusion
 from fusetune_compiler.passes.horizontal_fusion import horizontal_fusion
 from fusetune_compiler.passes.multi_output_fusion import multi_output_fusion
+from fusetune_compiler.passes.phase_expansion import phase_expansion
 from fusetune_compiler.passes.priority_fusion import priority_fusion
 from fusetune_compiler.passes.rename import rename
 from fusetune_compiler.passes.repeated_results import repeated_results
@@ -24,6 +25,7 @@ def passes(machine: Machine) -> tuple[Pass, ...]:
         simplify,
         scatter_expansion,
         scan_expansion,
+        phase_expansion,
         unpooling_expansion,
         simplify,
         cse,

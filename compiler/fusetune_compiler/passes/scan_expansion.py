@@ -7,10 +7,20 @@ before it in its own block with the total of all earlier blocks, which is a shor
 from dataclasses import dataclass
 
 from fusetune_compiler.backend import Machine
-from fusetune_compiler.ir.build import broadcast, compare, iota, on_elements, pad, reshape, select, sliced
+from fusetune_compiler.ir.build import (
+    broadcast,
+    compare,
+    iota,
+    on_elements,
+    pad,
+    reshape,
+    select,
+    sliced,
+    with_axis,
+)
 from fusetune_compiler.ir.graph import Graph, Node
 from fusetune_compiler.ir.ops import Direction, Op
-from fusetune_compiler.ir.types import DType, Shape, TensorType
+from fusetune_compiler.ir.types import DType, TensorType
 from fusetune_compiler.passes.base import PassResult, everywhere
 from fusetune_compiler.tiles.formula import refusal
 
@@ -50,8 +60,8 @@ class _Scan:
         if length <= 2 * _BLOCK:
             return self._directly(values, axis, direction)
         count, origin = -(-length // _BLOCK), [0] * values.type.rank
-        padded = pad(values, self.window.operands[1], origin, _with(values.shape, axis, count * _BLOCK))
-        blocks = reshape(padded, _with(values.shape, axis, count, _BLOCK))
+        padded = pad(values, self.window.operands[1], origin, with_axis(values.shape, axis, count * _BLOCK))
+        blocks = reshape(padded, with_axis(values.shape, axis, count, _BLOCK))
         before = self.over(self._reduced(blocks, axis + 1), _STRICT.get(direction, direction))
         within = self._directly(blocks, axis + 1, direction)
         whole = on_elements(
@@ -66,14 +76,9 @@ class _Scan:
         return self._reduced(select(compare(other, direction, own), pairs, nothing), axis + 1)
 
     def _reduced(self, values: Node, axis: int) -> Node:
-        window, result = self.window, TensorType(values.dtype, _with(values.shape, axis))
+        window, result = self.window, TensorType(values.dtype, with_axis(values.shape, axis))
         operands = (values, window.operands[1])
         return Node(Op.REDUCE, operands, result, {"dimensions": (axis,)}, window.regions, name=window.name)
-
-
-def _with(shape: Shape, axis: int, *extents: int) -> Shape:
-    """`shape` with `extents` in the place of one axis."""
-    return *shape[:axis], *extents, *shape[axis + 1 :]
 
 
 def _repeated(values: Node, axis: int, count: int) -> Node:

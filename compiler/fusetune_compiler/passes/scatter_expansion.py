@@ -1,11 +1,11 @@
 """Turns the scatters that are really selects into selects, which can be fused."""
 
 from collections.abc import Iterator
-from functools import reduce
 
 from fusetune_compiler.backend import Machine
 from fusetune_compiler.ir.build import (
     broadcast,
+    combine,
     compare,
     full,
     iota,
@@ -61,7 +61,7 @@ def _one_per_batch(node: Node) -> Node | None:
         return compare(iota(TensorType(indices.dtype, node.shape), axis), Direction.EQ, spread(component))
 
     hits = map(hit, targets, _components(indices, node["index_vector_dim"]))
-    return _selected(node, reduce(lambda a, b: Node(Op.AND, (a, b), a.type), hits), spread(updates))
+    return _selected(node, combine(Op.AND, hits), spread(updates))
 
 
 def _components(indices: Node, axis: int) -> Iterator[Node]:
