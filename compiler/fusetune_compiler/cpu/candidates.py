@@ -20,9 +20,9 @@ UNCACHED = 8 << 20
 def seeds(formula: Formula, threads: int) -> list[Schedule]:
     workers = threads if work(walk(formula.stores)) > ONE_THREAD else 1
     if not outermost_dots(formula.stores):
-        first = Schedule(workers, grain=8, piece=256 * _has_long_columns(formula))
+        first = Schedule(workers, piece=256 * _has_long_columns(formula))
         return [first, replace(first, pipeline=0), replace(first, lane=1)]
-    first = Schedule(workers, grain=1)
+    first = Schedule(workers)
     return [first, replace(first, vectors=3, swap=1), replace(first, lane=1), replace(first, skip=0, words=0)]
 
 
@@ -40,7 +40,7 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
         "panel": (0, 512, 1 << 20),
         "together": (1, 2, 4),
         "rows": (1, 2, 4),
-        "grain": (1, 2, 8, 32),
+        "grain": (8, 16, 64, 256) if has_dots else (1, 2, 8, 32),
         "vectors": (2, 3, 4, 8) if has_dots else (1, 2, 4, 8),
         "packing": tuple(map(int, Packing)),
         "cache": (128, 256, 512, 2048),

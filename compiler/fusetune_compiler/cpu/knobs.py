@@ -16,8 +16,8 @@ class Packing(IntEnum):
 @dataclass(frozen=True)
 class Schedule:
     workers: int
-    grain: int
-    """Programs for each worker."""
+    grain: int = 8
+    """Programs for each worker; for a dot, eighths of one."""
     lane: int = 0
     """The axis that vectors run along, by its rank in the cost model's order."""
     vectors: int = 4

@@ -27,7 +27,7 @@ class Locals:
         dtype = term.dtype.computed_as
         spanned = [axis for axis in axes if axis not in momentary]
         index: list[tuple[Expr, int]]
-        if tiling.lane not in axes and axes == spanned and axes and streamed_axis([term]) is axes[-1]:
+        if tiling.lane not in axes and axes == spanned and axes and streamed_axis([term]) not in axes[:-1]:
             index = [(self._position(axis), self._grid.span(axis)) for axis in axes]
             # Rows are read side by side, and a spare cache line keeps them out of each other's cache sets.
             if index[-1][1] * dtype.bytes >= _LONG_ROW:

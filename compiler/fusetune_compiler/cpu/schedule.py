@@ -19,10 +19,12 @@ from fusetune_compiler.indexing.expr import Expr
 from fusetune_compiler.tiles.lower import sweep
 from fusetune_compiler.tiles.nests import Nest
 from fusetune_compiler.tiles.program import Grid, Routine, Sweep, Tiling
-from fusetune_compiler.tiles.terms import Buffer, Load, Result, Store, Term, rewrite
+from fusetune_compiler.tiles.terms import Buffer, Load, Result, Store, Term, find_dots, rewrite
 
 LEAST_WORK = 1 << 15
 """Per program, in element operations: below this, claiming a program costs more than it balances."""
+_DOT_GRAIN = 8
+"""A dot's programs are so many times larger, since each packs an operand of its own."""
 _SMALL_LOCAL, _LARGEST_LOCAL = 32 << 10, 64 << 20
 _SLACK = 1.07
 """For the padding of a buffer that would just fit."""
@@ -36,7 +38,8 @@ def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Rou
     tiling = tilings.choose(nest.stores, fixed, isa, schedule, schedule.lane)
 
     blocking = Blocking.coarsest(nest, tiling, fixed)
-    wanted = min(schedule.workers * schedule.grain * share, nest.work / LEAST_WORK)
+    grain = schedule.grain / _DOT_GRAIN if find_dots(nest.stores) else schedule.grain
+    wanted = min(schedule.workers * grain * share, nest.work / LEAST_WORK)
     while blocking.grid.programs < wanted and (finer := blocking.finer(nest.rows)):
         blocking = finer
     while True:
@@ -82,11 +85,11 @@ class _Sweeps:
             return sweeps
         if terms := crowding_dots(stores, self._schedule.together):
             return self._after(terms, _row_major(tiling), stores, None)
+        if terms := folded_dots(stores, tiling, self._grid):
+            return self._after(terms, Tiling(dict.fromkeys(tiling.tile, 1)), stores, None)
         own = sweep(stores, self._grid, tiling)
         if terms := worth_staging(own, stores, self._grid, self._schedule):
             return self._after(terms, tiling, stores, tiling)
-        if terms := folded_dots(stores, tiling, self._grid):
-            return self._after(terms, Tiling(dict.fromkeys(tiling.tile, 1)), stores, None)
         if self._schedule.pipeline and (
             sweeps := pipelined(stores, tiling, self._grid, self._schedule.keep, self._locals)
         ):

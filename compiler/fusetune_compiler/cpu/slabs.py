@@ -14,6 +14,7 @@ from fusetune_compiler.tiles.program import Grid, Let, Sweep, Tiling, statements
 from fusetune_compiler.tiles.terms import (
     Axis,
     Load,
+    Memory,
     Reduction,
     Result,
     Store,
@@ -57,6 +58,7 @@ def skinny_dot(stores: Sequence[Store], tiling: Tiling, grid: Grid, slab: int) -
             continue
         streams = any(
             load.contiguous is lane
+            and load.buffer.memory is not Memory.LOCAL
             and last in load.axes
             and points(load.axes) * load.dtype.bytes >= _LARGE_BYTES
             for load in find(Load, wide)

@@ -83,12 +83,16 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
 
 
 def crowding_dots(stores: Sequence[Store], most: int) -> list[Term]:
-    """Dots that would share a loop with `most` others, and leave them all too few registers."""
-    siblings: dict[tuple[Axis, ...], list[Term]] = defaultdict(list)
-    for dot in outermost_dots(stores):
-        siblings[dot.bound].append(Result(dot, 0))
+    """Dots that would share a loop with `most` others, and leave them all too few registers; or with a dot
+    of more axes, whose tile does not suit them."""
+    dots = outermost_dots(stores)
+    siblings: dict[tuple[Axis, ...], list[Reduction]] = defaultdict(list)
+    for dot in dots:
+        siblings[dot.bound].append(dot)
+    lesser = [dot for dot in dots if any(dot.axes < other.axes for other in dots)]
+    crowding = lesser or [dot for group in siblings.values() for dot in group[:-most]]
     held = {store.value for store in stores}
-    return [each for group in siblings.values() for each in group[:-most] if each not in held]
+    return [result for dot in crowding if (result := Result(dot, 0)) not in held]
 
 
 def folded_dots(stores: Sequence[Store], tiling: Tiling, grid: Grid) -> list[Term]:

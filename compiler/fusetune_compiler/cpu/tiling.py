@@ -76,7 +76,7 @@ def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[Axis]:
     scalar = 4 / isa.vector_bytes if dots else 1
 
     def cost(lane: Axis) -> float:
-        span = grid.span(lane)
+        span = _longest_run(terms, lane, grid)
         share = -(-span // _width(_prominent(terms, lane, grid), span, isa)) / span
         total = 0.0
         for term in terms:
@@ -93,6 +93,13 @@ def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[Axis]:
 
     minor_first = _axes(terms, grid)[::-1]
     return sorted(minor_first, key=cost)
+
+
+def _longest_run(terms: Sequence[Term], lane: Axis, grid: Grid) -> int:
+    """A packed buffer is contiguous only within one of its tiles."""
+    offsets = (term.offset for term in terms if isinstance(term, Store))
+    packed = [atom for offset in offsets for atom, _ in offset.terms if isinstance(atom, Remainder)]
+    return min([grid.span(lane), *(atom.divisor for atom in packed if atom.dividend is lane.expr)])
 
 
 def _axes(terms: Sequence[Term], grid: Grid) -> list[Axis]:
@@ -121,9 +128,7 @@ def choose(stores: Sequence[Store], grid: Grid, isa: Isa, schedule: Schedule, ra
 def along(lane: Axis, stores: Sequence[Store], grid: Grid, isa: Isa, schedule: Schedule) -> Tiling:
     terms = walk(stores)
     order = _loop_order(stores, _axes(terms, grid), lane, schedule)
-    # A packed buffer is contiguous only within one of its tiles.
-    packed = [atom for store in stores for atom, _ in store.offset.terms if isinstance(atom, Remainder)]
-    limit = min([grid.span(lane), *(atom.divisor for atom in packed if atom.dividend is lane.expr)])
+    limit = _longest_run(stores, lane, grid)
     prominent = _prominent(terms, lane, grid)
     width = _width(prominent, limit, isa)
     if dots := outermost_dots(stores):

@@ -126,17 +126,17 @@ def compose(first: IndexingMap, second: IndexingMap) -> IndexingMap:
         spread = tuple(each.expr + result.low for each, result in zip(anywhere, results, strict=True))
         return simplify(IndexingMap(first.dimensions, anywhere, spread, ()))
     return simplify(
-        IndexingMap(first.dimensions, first.ranges + fresh, results, first.constraints + constraints)
+        IndexingMap(first.dimensions, first.ranges + fresh, results, first.constraints + constraints), False
     )
 
 
-def simplify(original: IndexingMap) -> IndexingMap:
+def simplify(original: IndexingMap, narrow: bool = True) -> IndexingMap:
     """Narrow the ranges to their constraints, drop unused ones, and name the rest in order of use."""
     values = {variable: variable.expr for variable in original.ranges}
     used = (variable for variable in original.variables if variable in values)
     ranges: list[Variable] = []
     for variable in used:
-        limits = [each for each in original.constraints if each.expr.atom is variable]
+        limits = [each for each in original.constraints if each.expr.atom is variable and narrow]
         low = max([0, *(each.low for each in limits)])
         high = min([variable.high, *(each.high for each in limits)])
         narrowed = Variable(f"s{len(ranges)}", max(1, high - low + 1))

@@ -74,7 +74,7 @@ class Spiller:
         replacements: dict[Term, Term] = {}
         for whole, block in moves.items():
             moved = Reduction(whole.bound, whole.values, whole.reducer, whole.precision, block or whole.block)
-            order = [moved.block.index, *_layout(whole)] if moved.block else _layout(whole)
+            order = [moved.block.index, *_layout(whole, roots)] if moved.block else _layout(whole, roots)
             results = [Result(moved, position) for position in range(len(whole.values))]
             for result in results:
                 stores.append(to_scratch(result, result.dtype.computed_as, order, [*roots, *stores]))
@@ -135,7 +135,7 @@ class Spiller:
         operand = next((each for each in factors if reductions[-1] in walk([each])), None)
         if operand is None or not self.fits(operand):
             return self.move(roots, {reductions[-1]: None})
-        store = to_scratch(operand, operand.dtype, _layout(operand), roots)
+        store = to_scratch(operand, operand.dtype, _layout(operand, roots), roots)
         return store, *rewrite(roots, replacements={operand: Load(store.buffer, store.offset)})
 
     def _wanted_block(self, reduction: Reduction) -> Block | None:
@@ -169,5 +169,5 @@ def _before_widening(term: Term) -> Term:
     return term.operands[0] if is_op(term, Op.CONVERT) else term
 
 
-def _layout(term: Term) -> list[Axis]:
-    return [axis for axis in ordered_axes(walk([term])) if axis in term.axes]
+def _layout(term: Term, roots: Stores) -> list[Axis]:
+    return [axis for axis in ordered_axes(walk(roots)) if axis in term.axes]
