@@ -63,6 +63,8 @@ def pipelined(
     terms = walk(stores)
     if any(row in each.axes and each.buffer.memory is Memory.LOCAL for each in find(Load, terms)):
         return None  # A local buffer holds no rows beyond the program's own.
+    if any(each.contiguous is row and lane in each.axes for each in find(Load, terms)):
+        return None  # It is transposed in registers, which takes many rows at once.
     passes = _passes(terms, row, lane)
     last = max(passes.values(), default=0)
     if not 0 < last < _MOST_PASSES:

@@ -24,6 +24,7 @@ from fusetune_compiler.tiles.terms import (
     Store,
     Term,
     find,
+    following,
     outermost_dots,
     points,
     walk,
@@ -39,7 +40,7 @@ _WORTH_PACKING, _WORTH_PACKING_CACHED = 3, 8
 
 def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: Schedule) -> list[Term]:
     """The outermost terms that `sweep` should load rather than compute."""
-    lane = sweep.tiling.lane
+    lane, width = sweep.tiling.lane, sweep.tiling.width
     repeats: dict[Term, int] = {}
     for statement, loops in statements(sweep.body):
         if isinstance(statement, Let | Open):
@@ -48,6 +49,7 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
             trips = math.prod(-(-grid.span(axis) // sweep.tiling.tile[axis]) for axis in needless)
             repeats[term] = max(trips, repeats.get(term, 1))
     factors = {factor for dot in find(Reduction, stores) for factor in dot.factors}
+    waiting = following(find(Reduction, stores), walk(stores))
 
     # What this sweep is there to stage needs no earlier one, unless the sweep also builds on it.
     being_staged = {store.value for store in stores if store.buffer.memory is Memory.LOCAL}
@@ -70,8 +72,11 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
             return count >= least or (count > 1 and unit_cost(term, lane) > 1)
         if isinstance(term, Result) and lane not in (*term.axes, *term.reduction.bound):
             # In a sweep of its own it has a lane axis of its own.
-            return count > 1 or grid.points(term.axes) >= sweep.tiling.width
-        return count > 1 and sum(_costs(term, lane)) >= _WORTH_STAGING
+            return count > 1 or grid.points(term.axes) >= width
+        if count > 1:
+            return sum(_costs(term, lane)) >= _WORTH_STAGING
+        could_be_vectors = lane not in term.axes and term not in waiting and grid.points(term.axes) >= width
+        return could_be_vectors and sum(_costs(term, lane)) > _COSTLY_TAIL
 
     def topmost(wanted: Callable[[Term], bool]) -> list[Term]:
         stops = cache(lambda term: eligible(term) and wanted(term))
@@ -98,14 +103,11 @@ def crowding_dots(stores: Sequence[Store], most: int) -> list[Term]:
 def folded_dots(stores: Sequence[Store], tiling: Tiling, grid: Grid) -> list[Term]:
     """Dots along the lane axis whose many results lead on to costly scalar work, as in attention with one
     query. Once they are staged, that work can have another lane axis."""
-    terms = walk(stores)
+    scalars = [term for term in walk(stores) if tiling.lane not in term.axes]
 
     def scalar_work(result: Term) -> int:
-        following = {result}
-        for term in terms:
-            if tiling.lane not in term.axes and not following.isdisjoint(term.children):
-                following.add(term)
-        return sum(unit_cost(term, None) * grid.points(term.axes - result.axes) for term in following)
+        tail = following([result], scalars)
+        return sum(unit_cost(term, None) * grid.points(term.axes - result.axes) for term in tail)
 
     dots = (
         each

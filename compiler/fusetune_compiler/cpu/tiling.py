@@ -20,6 +20,7 @@ from fusetune_compiler.tiles.terms import (
     Store,
     Term,
     find,
+    following,
     outermost_dots,
     walk,
 )
@@ -71,9 +72,10 @@ def _across(terms: Iterable[Term], lane: Axis) -> Axis | None:
 def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[Axis]:
     """The axes by the cost of running vectors along them, the cheapest first."""
 
-    # Around a dot, scalar work is mostly staged, and then has vectors of its own.
+    # Scalar work is staged, and then has vectors of its own, unless it waits for a reduction in the sweep.
     dots = outermost_dots(terms)
-    scalar = 4 / isa.vector_bytes if dots else 1
+    waiting = set() if dots else following(find(Reduction, terms), terms)
+    staged = 4 / isa.vector_bytes
 
     def cost(lane: Axis) -> float:
         span = _longest_run(terms, lane, grid)
@@ -81,6 +83,7 @@ def ranked_lanes(terms: Sequence[Term], grid: Grid, isa: Isa) -> list[Axis]:
         total = 0.0
         for term in terms:
             axes = term.axes.union(term.bound) if isinstance(term, Reduction) else term.axes
+            scalar = 1 if term in waiting else staged
             total += grid.points(axes) * unit_cost(term, lane) * (share if lane in axes else scalar)
             if isinstance(term, Reduction) and lane in term.bound:
                 total += grid.points(term.axes) * _FOLD

@@ -373,6 +373,15 @@ def walk(roots: Iterable[Term], until: Callable[[Term], bool] = lambda _: False)
     return postorder(roots, lambda term: () if until(term) else term.children)
 
 
+def following(sources: Iterable[Term], terms: Iterable[Term]) -> set[Term]:
+    """`sources`, and those of `terms` that need them. `terms` come each after its children."""
+    found = set(sources)
+    for term in terms:
+        if not found.isdisjoint(term.children):
+            found.add(term)
+    return found
+
+
 def find(kind: type[T], roots: Iterable[Term]) -> list[T]:
     return [term for term in walk(roots) if isinstance(term, kind)]
 
