@@ -142,7 +142,7 @@ def _evaluations(maps: Maps, beside_dot: bool, *, is_skippable: bool) -> int:
         repeats = -(-unused // _DOT_BLOCK) if beside_dot and each.ranges else 1
         points = each.points if is_skippable else math.prod(variable.extent for variable in each.variables)
         alike = counts[_pattern(each), _is_far(each)]
-        walked = tuple(variable in each.ranges for variable in each.variables)
+        walked = () if is_skippable else tuple(variable in each.ranges for variable in each.variables)
         alike[walked] = max(alike.get(walked, 0), points * repeats)
     return sum(
         max(*alike.values(), sum(count for walked, count in alike.items() if any(walked)))

@@ -25,6 +25,7 @@ from fusetune_compiler.tiles.online import divide_last
 from fusetune_compiler.tiles.printer import show
 from fusetune_compiler.tiles.program import Program
 from fusetune_compiler.tiles.recursion import deep_recursion
+from fusetune_compiler.tiles.terms import find_dots
 from fusetune_compiler.tiles.variance import in_one_pass
 from fusetune_schemas.config import Knobs
 
@@ -74,7 +75,7 @@ class CpuSpace:
     def _lower(self, schedule: Schedule) -> Program:
         policy = Policy(
             programs=2 * schedule.workers - 1,
-            run=64,
+            run=64 if find_dots(self._formula.stores) else 1024,
             small=candidates.ONE_THREAD // 4,
             row=1 << 15,
             column=schedule.column,

@@ -3,16 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from fusetune_compiler.cpu.chunks import LONGEST_SUM
 from fusetune_compiler.cpu.knobs import Packing, Schedule
 from fusetune_compiler.tiles.formula import Formula
 from fusetune_compiler.tiles.nests import streamed_axis, work
-from fusetune_compiler.tiles.terms import outermost_dots, points, walk
+from fusetune_compiler.tiles.terms import Reduction, find, outermost_dots, points, walk
 from fusetune_compiler.tiles.variance import variances
 
 ONE_THREAD = 1 << 19
 """Element operations that one thread finishes before a second has woken up."""
 _SURELY_BUSY = 16
 _LONG_COLUMN = 1024
+_WIDE_ROW = 128
 UNCACHED = 8 << 20
 """Results this large may bypass the cache. Smaller ones should be there for whoever reads them next."""
 
@@ -20,7 +22,8 @@ UNCACHED = 8 << 20
 def seeds(formula: Formula, threads: int) -> list[Schedule]:
     workers = threads if work(walk(formula.stores)) > ONE_THREAD else 1
     if not outermost_dots(formula.stores):
-        first = Schedule(workers, piece=256 * _has_long_columns(formula))
+        column = LONGEST_SUM if _has_wide_rows(formula) else Schedule.column
+        first = Schedule(workers, column=column, piece=column * _has_long_columns(formula))
         return [first, replace(first, pipeline=0), replace(first, lane=1)]
     first = Schedule(workers)
     return [first, replace(first, vectors=3, swap=1), replace(first, lane=1), replace(first, skip=0, words=0)]
@@ -67,3 +70,9 @@ def _has_long_columns(formula: Formula) -> bool:
     """Whether a variance runs across memory, and so far that its mean's pass leaves nothing in the cache."""
     totals = (variance.total for variance in variances(formula.stores))
     return any(streamed_axis([each]) in each.axes and points(each.bound) > _LONG_COLUMN for each in totals)
+
+
+def _has_wide_rows(formula: Formula) -> bool:
+    """Whether columns are reduced that lie too many in a row for the registers."""
+    columns = ((each, streamed_axis([each])) for each in find(Reduction, formula.stores))
+    return any(axis and axis in each.axes and axis.extent >= _WIDE_ROW for each, axis in columns)

@@ -10,6 +10,8 @@ from fusetune_compiler.tiles.terms import Reduction
 
 _SUM_CHAIN, _DOT_CHAIN = 32, 128
 """Additions in a chunk. Stock XLA's rounding errors are those of about as many."""
+LONGEST_SUM = 2 * _SUM_CHAIN
+"""That needs no chunks."""
 
 
 @dataclass(frozen=True)

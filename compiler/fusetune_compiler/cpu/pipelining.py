@@ -32,7 +32,7 @@ from fusetune_compiler.tiles.terms import (
 
 _LEAST_ROWS = 8
 """For a program, which starts a few rows that it does not finish."""
-_MOST_PASSES = 4
+_MOST_PASSES = 3
 _VECTORS = 2
 
 

@@ -13,6 +13,7 @@ from fusetune_compiler.cpu.locals import Locals
 from fusetune_compiler.cpu.pipelining import pipelined
 from fusetune_compiler.cpu.slabs import in_slabs, skinny_dot
 from fusetune_compiler.cpu.staging import crowding_dots, folded_dots, sweep_groups, worth_staging
+from fusetune_compiler.cpu.tallies import column_reductions, tallied
 from fusetune_compiler.cpu.windows import narrow_to_masks
 from fusetune_compiler.cpu.words import dots_in_words
 from fusetune_compiler.indexing.expr import Expr
@@ -81,7 +82,7 @@ class _Sweeps:
 
     def plan(self, stores: Sequence[Store], tiling: Tiling | None = None) -> list[Sweep]:
         tiling = tiling or tilings.choose(stores, self._grid, self._isa, self._schedule)
-        if sweeps := self._in_slabs(stores, tiling):
+        if sweeps := self._in_slabs(stores, tiling) or self._in_tallies(stores, tiling):
             return sweeps
         if terms := crowding_dots(stores, self._schedule.together):
             return self._after(terms, _row_major(tiling), stores, None)
@@ -102,13 +103,20 @@ class _Sweeps:
             return None
         sums = self._locals.hold(Result(dot, 0), _row_major(tiling))
         own = tilings.along(lane, [sums], grid, self._isa, schedule)
-        if not (slabs := in_slabs(dot, sums, own, grid, schedule.slab)):
-            return None
+        slabs = in_slabs(dot, sums, own, grid, schedule.slab)
         # The wide operand is read as it lies. Only the other may be staged.
         narrow = [t for t in worth_staging(slabs.sweep, [slabs.step], grid, schedule) if lane not in t.axes]
         earlier, step = self._staged(narrow, slabs.sweep.tiling, [slabs.step])
         rest = rewrite(stores, replacements={sums.value: Load(sums.buffer, sums.offset)})
         return [*earlier, *self.plan([slabs.start]), sweep(step, grid, slabs.sweep.tiling), *self.plan(rest)]
+
+    def _in_tallies(self, stores: Sequence[Store], tiling: Tiling) -> list[Sweep] | None:
+        if not (lane := tiling.lane) or not (columns := column_reductions(stores, tiling, self._grid)):
+            return None
+        tallies = tallied(columns, stores, _row_major(tiling), self._locals)
+        own = tilings.along(lane, tallies.adding, self._grid, self._isa, self._schedule)
+        by_rows = replace(own, tile={**_row_major(own).tile, lane: own.tile[lane]})
+        return [*self.plan(tallies.start), *self.plan(tallies.adding, by_rows), *self.plan(tallies.rest)]
 
     def _after(
         self, terms: Sequence[Term], layout: Tiling, stores: Sequence[Store], tiling: Tiling | None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from fusetune_compiler.indexing.expr import Expr, Variable
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.tiles.lower import sweep
-from fusetune_compiler.tiles.program import Grid, Let, Sweep, Tiling, statements
+from fusetune_compiler.tiles.program import Grid, Sweep, Tiling
 from fusetune_compiler.tiles.terms import (
     Axis,
     Load,
@@ -68,7 +68,7 @@ def skinny_dot(stores: Sequence[Store], tiling: Tiling, grid: Grid, slab: int) -
     return None
 
 
-def in_slabs(dot: Reduction, sums: Store, tiling: Tiling, grid: Grid, slab: int) -> Slabs | None:
+def in_slabs(dot: Reduction, sums: Store, tiling: Tiling, grid: Grid, slab: int) -> Slabs:
     """`sums` is the store of the dot's result into a local buffer, and `tiling` is for that store."""
     *outer, last = dot.bound
     whole, rest = divmod(last.extent, slab)
@@ -90,9 +90,4 @@ def in_slabs(dot: Reduction, sums: Store, tiling: Tiling, grid: Grid, slab: int)
     tile = dict.fromkeys([*outer, number], 1) | {axis: tiling.tile[axis] for axis in kept}
     step = Store(sums.buffer, sums.offset, total)
     stepping = Tiling(tile | {within: tiling.tile[last]}, tiling.lane, tiling.width)
-    # `sweep` does not know that the sums change, and would load them outside a loop that they do not need.
-    trial = sweep([step], grid, stepping)
-    around = (loops for each, loops in statements(trial.body) if each == Let(so_far, so_far))
-    if not {*outer, number} <= {loop.axis for loop in next(around)}:
-        return None
-    return Slabs(Store(sums.buffer, sums.offset, start), step, trial)
+    return Slabs(Store(sums.buffer, sums.offset, start), step, sweep([step], grid, stepping))

@@ -9,7 +9,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from fusetune_compiler.indexing.expr import ZERO, Expr, Quotient, Remainder, Variable
-from fusetune_compiler.tiles.terms import Access, Axis, Block, Reduction, Store, Term, find, rewrite, walk
+from fusetune_compiler.tiles.terms import (
+    Access,
+    Axis,
+    Block,
+    Buffer,
+    Load,
+    Reduction,
+    Store,
+    Term,
+    find,
+    rewrite,
+    walk,
+)
 
 Stores = tuple[Store, ...]
 _SHORT = 4
@@ -43,8 +55,8 @@ def major_first(offset: Expr) -> list[Axis]:
 
 
 def _split(stores: Stores) -> Stores:
-    """`i // 64` and `i % 64` become two axes."""
-    while cuts := dict(_cuts(stores)):
+    """`i // 64` and `i % 64` become two axes. So does one that covers what others read as rows of 64."""
+    while cuts := dict(_cuts(stores)) or dict(_straddles(stores)):
         values = {
             axis: Variable(f"{axis}a", axis.extent // size).expr * size + Variable(f"{axis}b", size).expr
             for axis, size in cuts.items()
@@ -65,6 +77,18 @@ def _cuts(stores: Stores) -> Iterator[tuple[Axis, int]]:
                     and axis.extent % size == 0
                 ):
                     yield axis, size
+
+
+def _straddles(stores: Stores) -> Iterator[tuple[Axis, int]]:
+    steps: dict[Buffer, dict[tuple[Axis, int], None]] = defaultdict(dict)
+    for load in find(Load, stores):
+        steps[load.buffer].update((step, None) for step in load.offset.terms if isinstance(step[0], Variable))
+    for (axis, stride), (major, reach) in (
+        pair for each in steps.values() for pair in itertools.permutations(each, 2)
+    ):
+        size, rest = divmod(reach, stride)
+        if not rest and 1 < size < axis.extent == size * major.extent:
+            yield axis, size
 
 
 def _share(stores: Stores) -> Stores:

@@ -26,7 +26,7 @@ from fusetune_compiler.tiles.program import (
     statements,
 )
 from fusetune_compiler.tiles.recursion import deep_recursion
-from fusetune_compiler.tiles.terms import Axes, Axis, Buffer, Reduction, Result, Store, Term
+from fusetune_compiler.tiles.terms import Axes, Axis, Buffer, Load, Reduction, Result, Store, Term
 
 Task = Store | Reduction
 
@@ -56,9 +56,18 @@ def _divided(stores: tuple[Store, ...], policy: Policy) -> list[list[tuple[Nest,
 
 def sweep(stores: Sequence[Store], grid: Grid, tiling: Tiling) -> Sweep:
     """Loops that perform `stores`. Each term is computed as far out as its axes allow, and all that is ready
-    to run along an axis shares one loop over it."""
+    to run along an axis shares one loop over it.
+
+    A store may build on what it overwrites, once for each position along the axes that its offset lacks.
+    """
+    running = {
+        store: old for store in stores if (old := Load(store.buffer, store.offset)) in store.value.children
+    }
+    assert all(
+        tiling.tile.get(axis, 1) == 1 for store, old in running.items() for axis in store.axes - old.axes
+    )
     looped = [axis for axis, size in tiling.tile.items() if size < grid.span(axis)]
-    top = _Scope(None, frozenset(looped), looped)
+    top = _Scope(None, frozenset(looped), looped, frozenset(running.values()))
     top.perform(stores)
     return Sweep(tiling, tuple(top.body))
 
@@ -71,6 +80,8 @@ class _Scope:
     unknown: Axes
     """The axes whose loops have not been entered."""
     order: list[Axis]
+    changing: frozenset[Term]
+    """Loads of what these loops store. They stay where they are used."""
     body: list[Statement] = field(default_factory=list)
     defined: set[Term] = field(default_factory=set)
 
@@ -93,14 +104,14 @@ class _Scope:
                 self.defined.update(opened)
 
     def _loop(self, axis: Axis, tasks: list[Task]) -> None:
-        inner = _Scope(self, self.unknown - {axis}, self.order)
+        inner = _Scope(self, self.unknown - {axis}, self.order, self.changing)
         inner.perform(tasks)
         self.body.append(Loop(axis, tuple(inner.body)))
 
     def _finish(self, tasks: list[Task]) -> None:
         for term in self._undefined([child for task in tasks for child in task.children]):
             home = self
-            while home.outer and home.outer.unknown.isdisjoint(term.axes):
+            while home.outer and home.outer.unknown.isdisjoint(term.axes) and term not in self.changing:
                 home = home.outer
             home.defined.add(term)
             if not isinstance(term, Result):

@@ -112,16 +112,19 @@ def ordered_axes(terms: Sequence[Term]) -> list[Axis]:
     return [axis for axis in order if axis not in pieces]
 
 
+def largest_load(roots: Iterable[Term]) -> Load | None:
+    return max(find(Load, roots), key=lambda load: points(load.axes), default=None)
+
+
 def streamed_axis(roots: Iterable[Term]) -> Axis | None:
     """The axis along which the largest load is contiguous."""
-    largest = max(find(Load, roots), key=lambda load: points(load.axes), default=None)
-    return largest.contiguous if largest else None
+    return largest.contiguous if (largest := largest_load(roots)) else None
 
 
 def parallelism(axes: Axes, roots: Sequence[Term], policy: Policy) -> int:
     """How many programs could divide `axes`. Each wants a run of the largest load, and of dots' operands."""
-    matrices = (load for load in find(Load, find_dots(roots)) if len(load.axes) > 1)
-    in_runs = {streamed_axis(roots), *(load.contiguous for load in matrices)}
+    loads = (largest_load(roots), *find(Load, find_dots(roots)))
+    in_runs = {load.contiguous for load in loads if load and len(load.axes) > 1}
     return math.prod(-(-axis.extent // policy.run) if axis in in_runs else axis.extent for axis in axes)
 
 
