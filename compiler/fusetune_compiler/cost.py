@@ -75,8 +75,10 @@ def reading(tensor: TensorType, maps: Maps) -> Work:
     """The work of loading a fusion's operand. Near repeats come from the cache, at the cost of an op;
     a strided read costs double."""
     passes: dict[bool, int] = defaultdict(int)
+    # Row statistics inside a column's sum make a pass over everything, which the sum itself can share.
+    is_shared = any(_is_far(each) and set(each.variables) <= set(each.ranges) for each in maps)
     for each in maps:
-        passes[_is_far(each)] += each.points
+        passes[_is_far(each) or (is_shared and bool(each.ranges))] += each.points
     strided = sum(each.points for each in maps if _is_strided(each))
     elements = sum(min(tensor.size, count) for count in (*passes.values(), strided))
     return Work(bytes=elements * tensor.dtype.bytes, flops=_evaluations(maps, False, is_skippable=True))

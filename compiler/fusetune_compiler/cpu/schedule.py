@@ -103,7 +103,8 @@ class _Sweeps:
             return None
         sums = self._locals.hold(Result(dot, 0), _row_major(tiling))
         own = tilings.along(lane, [sums], grid, self._isa, schedule)
-        slabs = in_slabs(dot, sums, own, grid, schedule.slab)
+        if not (slabs := in_slabs(dot, sums, own, grid, schedule.slab)):
+            return None
         # The wide operand is read as it lies. Only the other may be staged.
         narrow = [t for t in worth_staging(slabs.sweep, [slabs.step], grid, schedule) if lane not in t.axes]
         earlier, step = self._staged(narrow, slabs.sweep.tiling, [slabs.step])

@@ -68,7 +68,7 @@ def skinny_dot(stores: Sequence[Store], tiling: Tiling, grid: Grid, slab: int) -
     return None
 
 
-def in_slabs(dot: Reduction, sums: Store, tiling: Tiling, grid: Grid, slab: int) -> Slabs:
+def in_slabs(dot: Reduction, sums: Store, tiling: Tiling, grid: Grid, slab: int) -> Slabs | None:
     """`sums` is the store of the dot's result into a local buffer, and `tiling` is for that store."""
     *outer, last = dot.bound
     whole, rest = divmod(last.extent, slab)
@@ -82,6 +82,8 @@ def in_slabs(dot: Reduction, sums: Store, tiling: Tiling, grid: Grid, slab: int)
     )
     start = over([*outer, beyond], beyond.expr + whole * slab) if rest else scalar(0, dot.dtype)
     addend = over([within], number.expr * slab + within.expr)
+    if not addend.axes.issuperset([*outer, number]):
+        return None  # Slabs that are all alike would be added only once.
     so_far = Load(sums.buffer, sums.offset)
     total = apply(Op.ADD, (so_far, addend), dot.dtype)
 

@@ -54,7 +54,8 @@ def column_reductions(stores: Sequence[Store], tiling: Tiling, grid: Grid) -> li
         (value, *others), source = reduction.values, largest_load([reduction])
         if not source or source.buffer.memory is Memory.LOCAL or source.contiguous is not lane:
             return False
-        is_large = tiling.width < grid.points(reduction.bound) and grid.points(source.axes) >= largest
+        is_long = along_rows or grid.points(reduction.bound) > tiling.width
+        is_large = is_long and grid.points(source.axes) >= largest
         # A tally adds once for each position along its value's axes, one row after the other.
         is_exact = value.axes.issuperset(reduction.bound) and grid.points(reduction.bound) <= LONGEST_SUM
         return is_large and is_exact and not others and columns.keys().isdisjoint(walk([value]))
