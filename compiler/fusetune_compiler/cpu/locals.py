@@ -28,14 +28,14 @@ class Locals:
         spanned = [axis for axis in axes if axis not in momentary]
         index: list[tuple[Expr, int]]
         if tiling.lane not in axes and axes == spanned and axes and streamed_axis([term]) not in axes[:-1]:
-            index = [(self._position(axis), self._grid.span(axis)) for axis in axes]
+            index = [(self._grid.position(axis), self._grid.span(axis)) for axis in axes]
             # Rows are read side by side, and a spare cache line keeps them out of each other's cache sets.
             if index[-1][1] * dtype.bytes >= _LONG_ROW:
                 index[-1] = index[-1][0], index[-1][1] + CACHE_LINE // dtype.bytes
         else:
             tile = tiling.tile
             index = [
-                (self._position(axis) // tile[axis], -(-self._grid.span(axis) // tile[axis]))
+                (self._grid.position(axis) // tile[axis], -(-self._grid.span(axis) // tile[axis]))
                 for axis in spanned
             ]
             inner = sorted(axes, key=lambda axis: (axis is tiling.lane, -axes.index(axis)))
@@ -45,10 +45,6 @@ class Locals:
 
     def new(self, dtype: DType, shape: Shape) -> Buffer:
         return Buffer(Memory.LOCAL, next(self._numbers), TensorType(dtype, shape))
-
-    def _position(self, axis: Axis) -> Expr:
-        block = self._grid.block(axis)
-        return axis.expr - block.index.expr * block.size if block else axis.expr
 
 
 def local_layout(routine: Routine) -> tuple[dict[Buffer, int], int]:

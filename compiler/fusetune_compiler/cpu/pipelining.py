@@ -83,7 +83,7 @@ def pipelined(
         value = at(ring.term, row, position % row.extent, loads(position, ring.lead))
         return Store(ring.buffer, ring.offset(position), value)
 
-    first = block.index.expr * block.size if (block := grid.block(row)) else ZERO
+    first = grid.start(row)
     filling = (
         [ahead(ring, first + ring.lead - early) for ring in rings if ring.lead >= early]
         for early in range(last, 0, -1)

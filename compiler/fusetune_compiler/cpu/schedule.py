@@ -6,6 +6,7 @@ from dataclasses import replace
 from fusetune_compiler.backend import Unsupported
 from fusetune_compiler.cpu import tiling as tilings
 from fusetune_compiler.cpu.blocks import Blocking
+from fusetune_compiler.cpu.halos import with_halo
 from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.keeping import keep
 from fusetune_compiler.cpu.knobs import Schedule
@@ -57,15 +58,11 @@ def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Rou
 
 def _shrink_locals(routine: Routine, blocking: Blocking, schedule: Schedule) -> Blocking | None:
     """Smaller blocks, if the largest local buffer overflows the cache or can shrink at no cost."""
-    stores = (each for each in routine.accesses if isinstance(each, Store) and each.buffer in routine.locals)
-    largest = max(stores, key=lambda store: store.buffer.type.bytes, default=None)
-    if (
-        not largest
-        or largest.buffer.type.bytes <= _SMALL_LOCAL
-        or not (finer := blocking.finer(largest.axes))
-    ):
+    largest = max(routine.locals, key=lambda buffer: buffer.type.bytes, default=None)
+    axes = {axis for access in routine.accesses if access.buffer is largest for axis in access.axes}
+    if not largest or largest.type.bytes <= _SMALL_LOCAL or not (finer := blocking.finer(axes)):
         return None
-    overflows = largest.buffer.type.bytes > (schedule.cache << 10) * _SLACK
+    overflows = largest.type.bytes > (schedule.cache << 10) * _SLACK
     return finer if overflows or finer.traffic <= blocking.traffic else None
 
 
@@ -129,14 +126,24 @@ class _Sweeps:
         self, terms: Sequence[Term], layout: Tiling, stores: Sequence[Store]
     ) -> tuple[list[Sweep], Sequence[Store]]:
         """The sweeps that stage `terms`, and `stores` loading them."""
+        copies = {term: self._copy(term, layout) for term in terms}
         sweeps: list[Sweep] = []
-        loads: dict[Term, Term] = {}
-        for group in sweep_groups([self._locals.hold(term, layout) for term in terms]):
+        for group in sweep_groups([store for store, _ in copies.values()]):
             if fresh := [store for store in group if (store.value, store.offset) not in self._filled]:
                 sweeps += self.plan(fresh)
                 self._filled |= {(store.value, store.offset): store.buffer for store in fresh}
-            loads |= {each.value: Load(self._filled[each.value, each.offset], each.offset) for each in group}
+        loads: dict[Term, Term] = {
+            term: Load(self._filled[store.value, store.offset], offset)
+            for term, (store, offset) in copies.items()
+        }
         return sweeps, rewrite(stores, replacements=loads)
+
+    def _copy(self, term: Term, layout: Tiling) -> tuple[Store, Expr]:
+        """A store of `term`, and the offset from which to load it."""
+        if found := with_halo(term, layout, self._grid, self._locals):
+            return found
+        store = self._locals.hold(term, layout)
+        return store, store.offset
 
 
 def _row_major(tiling: Tiling) -> Tiling:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from fusetune_compiler.indexing.expr import Expr
+from fusetune_compiler.indexing.expr import ZERO, Expr
 from fusetune_compiler.tiles.terms import Access, Axis, Block, Buffer, Memory, Reduction, Store, Term
 
 
@@ -107,6 +107,14 @@ class Grid:
         """How many positions along `axes` one program covers."""
         numbers = [block.index for block in self.blocks]
         return math.prod(self.span(axis) for axis in axes if axis not in numbers)
+
+    def start(self, axis: Axis) -> Expr:
+        """Where the program's block of `axis` begins."""
+        return block.index.expr * block.size if (block := self.block(axis)) else ZERO
+
+    def position(self, axis: Axis) -> Expr:
+        """`axis`, counted from there."""
+        return axis.expr - self.start(axis)
 
     def span(self, axis: Axis) -> int:
         """How much of `axis` one program covers."""
