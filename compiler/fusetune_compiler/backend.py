@@ -1,7 +1,6 @@
 """What a back end offers the search, and what it hands back."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -70,13 +69,18 @@ class Unsupported(Exception):
 
 
 def distinct(schedules: Iterable[S], code: Callable[[S], Hashable], known: Iterable[S] = ()) -> list[S]:
-    """The schedules that are supported, and give code unlike each other's and that of the `known` ones."""
-    seen, found = set(map(code, known)), []
+    """The schedules that are supported, and give code unlike each other's and that of the `known` ones.
+    If there are none of either, the first one's reason is raised."""
+    seen, found, refusals = set(map(code, known)), [], []
     for schedule in schedules:
-        with suppress(Unsupported):
+        try:
             if (own := code(schedule)) not in seen:
                 seen.add(own)
                 found.append(schedule)
+        except Unsupported as refusal:
+            refusals.append(refusal)
+    if not seen:
+        raise refusals[0]
     return found
 
 

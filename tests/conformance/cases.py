@@ -214,6 +214,17 @@ REDUCTIONS = [
         "group_norm", "f32[3,35,24] f32[1]", lambda x, s: layer_norm(x.reshape(3, 7, 120), s).reshape(x.shape)
     ),
     Case("rows_and_columns", "s32[1201,523]", lambda x: (x.sum(0), x.sum(1), x.max(), x + 1)),
+    Case("wide_columns", "bf16[131,523]:nans", lambda x: (x.max(0), x.astype(jnp.float32).sum(0))),
+    Case(
+        "layer_norm_gradient",
+        "f32[3,45,331] f32[331] f32[3,45,331]",
+        lambda x, scale, g: jax.vjp(layer_norm, x, scale)[1](g),
+    ),
+    Case(
+        "groups_of_channels",
+        "f32[2,12,7,9] f32[12,1,1]",
+        lambda x, scale: layer_norm(x.reshape(2, 4, -1), 1).reshape(x.shape) * scale,
+    ),
     Case("rows_and_columns_square", "s32[67,67]", lambda x: x.sum(0) * x.sum(1) + x),
     Case("sum_of_maxima", "s32[29,31,37]", lambda x: x.max(2).sum(0)),
     Case("sum_of_broadcast", "f32[37]", lambda x: jnp.broadcast_to(x, (21, 37)).sum(0)),
@@ -308,6 +319,16 @@ CONVOLUTIONS = [
         "convolution_dilated",
         "bf16[1,7,9,6] bf16[3,2,6,19]",
         convolution((1, 2), [(2, 2), (1, 0)], lhs_dilation=(2, 3), rhs_dilation=(1, 2)),
+    ),
+    Case(
+        "convolution_transposed",
+        "f32[2,7,9,6] f32[4,3,6,19]",
+        convolution((1, 1), [(2, 2), (1, -1)], lhs_dilation=(2, 2)),
+    ),
+    Case(
+        "convolution_gradients",
+        "f32[5,21,19,9] f32[3,3,9,37]",
+        jax.grad(lambda x, w: jnp.square(convolution((2, 1), "SAME")(jnp.tanh(x), w)).sum(), (0, 1)),
     ),
     Case(
         "convolution_grouped",

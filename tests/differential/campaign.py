@@ -14,9 +14,11 @@ from dataclasses import replace
 import hypothesis
 
 from tests.differential.graphs import Recipe, recipes
+from tests.differential.images import ImageRecipe
 from tests.differential.rows import RowRecipe
 from tests.differential.trial import Isolated
 
+FAMILIES = {"graphs": Recipe, "rows": RowRecipe, "images": ImageRecipe}
 SETTINGS = hypothesis.settings(database=None, deadline=None, phases=[hypothesis.Phase.generate])
 
 
@@ -48,13 +50,12 @@ def main():
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=random.getrandbits(32))
     parser.add_argument("--replay", type=int, nargs="+")
-    parser.add_argument("--rows", action="store_true", help="programs over the rows of a matrix")
+    parser.add_argument("--family", choices=FAMILIES, default="graphs")
     options = parser.parse_args()
     stream = (each for turn in itertools.count() for each in generate(f"{options.seed} {turn}", 100))
     if options.replay:
         stream = [Recipe(options.replay[0], tuple(options.replay[1:]))]
-    if options.rows:
-        stream = (RowRecipe(each.seed, each.steps) for each in stream)
+    stream = (FAMILIES[options.family](each.seed, each.steps) for each in stream)
     tally, faults, end = Counter(), Counter(), time.monotonic() + options.seconds
     with closing(Isolated()) as attempt:
         for recipe in itertools.takewhile(lambda _: time.monotonic() < end, stream):

@@ -59,10 +59,7 @@ class CpuSpace:
         self.program = cache(self._lower)
 
     def seeds(self) -> Sequence[Knobs]:
-        offered = candidates.seeds(self._formula, self._threads)
-        if not (found := distinct(offered, self._source)):
-            self.program(offered[0])  # This raises the reason.
-        return list(map(asdict, found))
+        return list(map(asdict, distinct(candidates.seeds(self._formula, self._threads), self._source)))
 
     def neighbours(self, knobs: Knobs) -> Sequence[Knobs]:
         here = Schedule(**knobs)

@@ -44,6 +44,12 @@ class Blocking:
             total += points(access.axes) * access.dtype.bytes * repeats * (1 + _SHORT_RUN / max(run, 64))
         return total
 
+    def balance(self, workers: int) -> float:
+        """The share of the time for which the workers are busy, if each block takes as long as a full one."""
+        grid = self.grid
+        share = math.prod(block.size / block.axis.extent for block in grid.blocks)
+        return 1 / (workers * math.ceil(grid.programs / workers) * share)
+
     def finer(self, axes: Container[Axis]) -> "Blocking | None":
         """With the block of one of `axes` halved: that which adds least traffic, and else the outermost."""
         tile = self.tiling.tile

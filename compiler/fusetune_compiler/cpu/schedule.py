@@ -27,6 +27,8 @@ LEAST_WORK = 1 << 15
 """Per program, in element operations: below this, claiming a program costs more than it balances."""
 _DOT_GRAIN = 8
 """A dot's programs are so many times larger, since each packs an operand of its own."""
+_BUSY, _FINE_ENOUGH = 0.88, 4
+"""Blocks shrink until workers are busy for this share of the time, or have this many programs each."""
 _SMALL_LOCAL, _LARGEST_LOCAL = 32 << 10, 64 << 20
 _SLACK = 1.07
 """For the padding of a buffer that would just fit."""
@@ -39,11 +41,7 @@ def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Rou
         nest = replace(nest, stores=dots_in_words(nest.stores, fixed, isa))
     tiling = tilings.choose(nest.stores, fixed, isa, schedule, schedule.lane)
 
-    blocking = Blocking.coarsest(nest, tiling, fixed)
-    grain = schedule.grain / _DOT_GRAIN if find_dots(nest.stores) else schedule.grain
-    wanted = min(schedule.workers * grain * share, nest.work / LEAST_WORK)
-    while blocking.grid.programs < wanted and (finer := blocking.finer(nest.rows)):
-        blocking = finer
+    blocking = _shared_out(Blocking.coarsest(nest, tiling, fixed), share, schedule)
     while True:
         routine = Routine(
             blocking.grid, tuple(_Sweeps(blocking.grid, isa, schedule).plan(nest.stores, tiling))
@@ -54,6 +52,19 @@ def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Rou
     if any(buffer.type.bytes > _LARGEST_LOCAL for buffer in routine.locals):
         raise Unsupported("a program would need too much local memory")
     return routine
+
+
+def _shared_out(blocking: Blocking, share: float, schedule: Schedule) -> Blocking:
+    """Blocks for all workers. A nest that is most of its launch has no other to fill its gaps."""
+    nest, workers = blocking.nest, schedule.workers
+    grain = schedule.grain / _DOT_GRAIN if find_dots(nest.stores) else schedule.grain
+    while blocking.grid.programs < nest.work / LEAST_WORK:
+        is_uneven = share > 1 / 2 and blocking.balance(workers) < _BUSY
+        each = max(grain * share, _FINE_ENOUGH * is_uneven)
+        if blocking.grid.programs >= workers * each or not (finer := blocking.finer(nest.rows)):
+            break
+        blocking = finer
+    return blocking
 
 
 def _shrink_locals(routine: Routine, blocking: Blocking, schedule: Schedule) -> Blocking | None:

@@ -192,8 +192,8 @@ def _dot_tile(
     dot = max(dots, key=lambda dot: grid.points(dot.axes) * grid.points(dot.bound))
     siblings = sum(other.bound == dot.bound for other in dots)
     left, right = (
-        sorted(dot.axes - factor.axes, key=lambda axis: (grid.span(axis), axis.name))
-        for factor in dot.factors
+        sorted(dot.axes & other.axes - factor.axes, key=lambda axis: (grid.span(axis), axis.name))
+        for factor, other in (dot.factors, dot.factors[::-1])
     )
     if lane not in dot.axes:
         side = 4 if isa.registers > 16 else 3
@@ -212,9 +212,11 @@ def _dot_tile(
     vectors = min(schedule.vectors * spare * isa.registers // 32 // siblings, registers // (tall + 1))
     vectors = _balanced(-(-grid.span(lane) // width), max(1, vectors))
     tile = {lane: vectors * width, dot.bound[-1]: schedule.rows}
-    return tile | {
-        axis: _balanced(span, max(1, min(registers // vectors - 1, _MOST_ROWS))) for axis in rows[-1:]
-    }
+    room = max(1, min(registers // vectors - 1, _MOST_ROWS))
+    for axis in reversed(rows):
+        tile[axis] = _balanced(grid.span(axis), room)
+        room //= tile[axis]
+    return tile
 
 
 def _balanced(whole: int, most: int) -> int:

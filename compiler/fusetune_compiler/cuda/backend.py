@@ -68,10 +68,7 @@ class CudaSpace:
         self.render = cache(self._render)
 
     def seeds(self) -> Sequence[Knobs]:
-        if found := self._offer(candidates.seeds(self._formula.stores, self._gpu), ()):
-            return found
-        self.render(Schedule())  # This raises the reason.
-        return found
+        return self._offer(candidates.seeds(self._formula.stores, self._gpu), ())
 
     def neighbours(self, knobs: Knobs) -> Sequence[Knobs]:
         here = Schedule(**knobs)

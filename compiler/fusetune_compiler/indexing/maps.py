@@ -124,21 +124,22 @@ def compose(first: IndexingMap, second: IndexingMap) -> IndexingMap:
     if sum(result.size for result in results) > MAX_ATOMS:
         anywhere = variables("s", (result.high - result.low + 1 for result in results))
         spread = tuple(each.expr + result.low for each, result in zip(anywhere, results, strict=True))
-        return simplify(IndexingMap(first.dimensions, anywhere, spread, ()))
-    return simplify(
-        IndexingMap(first.dimensions, first.ranges + fresh, results, first.constraints + constraints), False
+        return _renamed(IndexingMap(first.dimensions, anywhere, spread, ()))
+    # Ranges are not narrowed: a loop over a concatenation goes all the way, whichever part it reads.
+    return _renamed(
+        IndexingMap(first.dimensions, first.ranges + fresh, results, first.constraints + constraints)
     )
 
 
-def simplify(original: IndexingMap, narrow: bool = True) -> IndexingMap:
-    """Narrow the ranges to their constraints, drop unused ones, and name the rest in order of use."""
+def _renamed(original: IndexingMap, limits: Sequence[Constraint] = ()) -> IndexingMap:
+    """Narrow the ranges to `limits`, drop unused ones, and name the rest in order of use."""
     values = {variable: variable.expr for variable in original.ranges}
     used = (variable for variable in original.variables if variable in values)
     ranges: list[Variable] = []
     for variable in used:
-        limits = [each for each in original.constraints if each.expr.atom is variable and narrow]
-        low = max([0, *(each.low for each in limits)])
-        high = min([variable.high, *(each.high for each in limits)])
+        own = [each for each in limits if each.expr.atom is variable]
+        low = max([0, *(each.low for each in own)])
+        high = min([variable.high, *(each.high for each in own)])
         narrowed = Variable(f"s{len(ranges)}", max(1, high - low + 1))
         values[variable] = narrowed.expr + low
         if narrowed.high:
@@ -176,4 +177,5 @@ def invert(forward: IndexingMap, shape: Shape) -> IndexingMap:
         constraints += [Constraint(multiple % abs(factor), 0, 0), Constraint(value[unknown], 0, unknown.high)]
         equations = [each.substitute(value) for each in equations]
         solution = [each.substitute(value) for each in solution]
-    return simplify(indexing_map(shape, solution[: len(forward.dimensions)], unknowns, constraints))
+    inverse = indexing_map(shape, solution[: len(forward.dimensions)], unknowns, constraints)
+    return _renamed(inverse, inverse.constraints)

@@ -82,7 +82,8 @@ def _cuts(stores: Stores) -> Iterator[tuple[Axis, int]]:
 def _straddles(stores: Stores) -> Iterator[tuple[Axis, int]]:
     steps: dict[Buffer, dict[tuple[Axis, int], None]] = defaultdict(dict)
     for load in find(Load, stores):
-        steps[load.buffer].update((step, None) for step in load.offset.terms if isinstance(step[0], Variable))
+        own = ((atom, factor) for atom, factor in load.offset.terms if isinstance(atom, Variable))
+        steps[load.buffer] |= dict.fromkeys(own)
     for (axis, stride), (major, reach) in (
         pair for each in steps.values() for pair in itertools.permutations(each, 2)
     ):

@@ -136,3 +136,41 @@ def test_a_norm_gets_its_own_launch_where_each_program_would_read_large_weights(
 
 def test_long_attention_computes_its_scores_once():
     assert source(causal, *[array(1, 9000, 1, 32)] * 3).count(": dot over") == 2
+
+
+def test_a_convolution_stages_its_source_once_and_not_for_each_tap():
+    def layer(x, kernel):
+        return jax.lax.conv_general_dilated(
+            x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
+
+    assert re.search(
+        r"local\d: f32\[\d+,\d+,42,24\]", source(layer, array(2, 40, 40, 24), array(3, 3, 24, 48))
+    )
+
+
+def test_the_gradients_of_a_norm_read_each_input_in_one_sweep():
+    def gradients(x, scale, g):
+        return jax.vjp(lambda x, scale: jax.nn.standardize(x) * scale, x, scale)[1](g)
+
+    text = source(gradients, array(900, 700), array(700), array(900, 700), pipeline=0)
+    routine = text.split("\nroutine")[1]
+    assert sum("input" in sweep for sweep in routine.split("sweep")) == 1
+
+
+def test_groups_of_channels_are_read_along_memory():
+    def norm(x, scale):
+        return jax.nn.standardize(x.reshape(4, 32, -1)).reshape(x.shape) * scale
+
+    text = source(norm, array(4, 320, 30, 30), array(320, 1, 1))
+    lanes = re.findall(r"(\w+): \d+ of (\d+)[^\n]*lanes\(\1\)", text)
+    assert {extent for _, extent in lanes} == {"900"}
+
+
+def test_a_small_dot_does_not_choose_the_lanes_of_a_softmax():
+    def weighted(edges, h, a):
+        return jax.nn.softmax(edges + (h @ a)[:, None]) @ h
+
+    text = source(weighted, array(1000, 1000), array(1000, 64), array(64))
+    (sweep,) = (each for each in text.split("sweep") if "exp(" in each)
+    assert re.match(r".*(i\d): \d+ of 1000.*lanes\(\1\)", sweep)

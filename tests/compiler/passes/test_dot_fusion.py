@@ -71,3 +71,17 @@ def test_a_convolution_is_fused_as_a_dot_is():
 def test_dots_can_be_left_to_xla():
     found, _ = fuse(dequantised, *DEQUANTISED, machine=replace(MACHINE, fuses_dots=False))
     assert [count(fusion, Op.DOT) for fusion in found] == [0, 0]
+
+
+def test_a_dot_is_not_recomputed_for_each_element_of_a_window():
+    def program(x, w):
+        spread = jax.lax.pad(x @ w, 0.0, [(1, 1, 1), (1, 1, 1)])
+        return jax.lax.reduce_window(spread, 0.0, jax.lax.add, (2, 2), (1, 1), "VALID")
+
+    found, _ = fuse(program, array(256, 256), array(256, 256))
+    assert [count(fusion, Op.DOT) for fusion in found] == [1, 0]
+
+
+def test_a_dot_is_not_recomputed_for_each_side_of_its_square():
+    found, _ = fuse(lambda x: (lambda gram: gram @ gram + gram)(x @ x.T), array(256, 384))
+    assert [count(fusion, Op.DOT) for fusion in found] == [1, 1]
