@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from tests.differential.campaign import generate, shrink
+from tests.differential.images import ImageRecipe
 from tests.differential.rows import RowRecipe
 from tests.differential.trial import Isolated
 
@@ -25,10 +26,11 @@ def test_kernels_compute_what_the_reference_does(attempt):
     assert kernels >= 25
 
 
-def test_programs_over_rows_do_too(attempt):
-    outcomes = [attempt(RowRecipe(each.seed, each.steps)) for each in generate(seed=1, count=8)]
+@pytest.mark.parametrize(("family", "count"), [(RowRecipe, 8), (ImageRecipe, 5)])
+def test_programs_over_rows_and_images_do_too(attempt, family, count):
+    outcomes = [attempt(family(each.seed, each.steps)) for each in generate(seed=1, count=count)]
     assert [outcome.report for outcome in outcomes if outcome.kind] == []
-    assert sum(outcome.kernels for outcome in outcomes) >= 8
+    assert sum(outcome.kernels for outcome in outcomes) >= count
 
 
 def test_a_crash_is_a_fault_like_any_other(attempt):

@@ -111,7 +111,9 @@ def trial(recipe):
     cut = forced(optimise(module, device.backend.machine)[0])
     verify(cut.graph)
     graphs = [cut.graph]
-    if all(node.op is Op.PARAMETER or not refusal(node) for node in module.graph.nodes):
+    # No pass would fuse a chain of convolutions, whose code grows with the product of their windows.
+    is_short = sum(node.op is Op.CONVOLUTION for node in module.graph.nodes) <= 2
+    if is_short and all(node.op is Op.PARAMETER or not refusal(node) for node in module.graph.nodes):
         graphs.append(as_one_fusion(module.graph))
     with ExitStack() as stack:
         if chance.random() < 0.6:
