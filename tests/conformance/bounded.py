@@ -233,7 +233,8 @@ def _summed(value, error, magnitude, count, dtype):
 def total(terms, dtype):
     """The sum of floats along the last axis."""
     count = terms.value.shape[-1]
-    return _summed(terms.value.sum(-1), terms.error.sum(-1), _size(terms).sum(-1), count, dtype)
+    value = terms.value.sum(-1, dtype=np.longdouble).astype(np.float64)  # NumPy may add one by one.
+    return _summed(value, terms.error.sum(-1), _size(terms).sum(-1), count, dtype)
 
 
 def product(factors, dtype):

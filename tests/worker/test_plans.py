@@ -1,15 +1,12 @@
 import pytest
 
 from fusetune_schemas.config import FusionConfig, FusionKind, FusionSearch
-from fusetune_worker.plans import culprit, fastest_plan, hoisted
-from fusetune_worker.protocol import Baseline, Cut, Plan, Site
+from fusetune_worker.plans import culprit, fastest_plan
+from fusetune_worker.protocol import Cut, Plan, Site
 
 
-def cut(*names, runs=1):
-    fusions = (
-        FusionConfig(fingerprint=n, knobs=None, name=n, kind=FusionKind.LOOP, ops=(), runs=runs)
-        for n in names
-    )
+def cut(*names):
+    fusions = (FusionConfig(fingerprint=n, knobs=None, name=n, kind=FusionKind.LOOP, ops=()) for n in names)
     return Cut(sites=tuple(Site(fusion=fusion, in_place={}) for fusion in fusions), decisions=())
 
 
@@ -43,13 +40,6 @@ def test_only_the_final_timing_gives_everything_back_to_xla():
 def test_the_faster_cut_wins():
     alone = {"a": 0.5, "b": 0.5, "ab": 0.5}
     assert choose([cut("a", "b"), cut("ab")], alone, {"a": -1, "b": -1, "ab": -4}) == (1, {"ab"})
-
-
-def test_a_kernel_is_not_put_in_a_loop_that_xla_takes_its_work_out_of():
-    times = {"invariant": 1e-3, "varying": 1e-6}
-    searches = {n: FusionSearch(fingerprint=n, knobs={}, tuned_seconds=time) for n, time in times.items()}
-    baseline = Baseline(seconds=0.01, dispatch_seconds=0)
-    assert list(hoisted([cut(*times, runs=10_000)], searches, baseline)) == ["invariant"]
 
 
 @pytest.mark.parametrize("guilty", "abcde")

@@ -3,16 +3,15 @@
 A kernel that wins alone may lose in place: XLA cannot fuse across a custom call, nor choose its layouts.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fusetune_schemas.config import FusionSearch
-from fusetune_worker.protocol import Baseline, Cut, Plan
+from fusetune_worker.protocol import Cut, Plan
 
 _REAL_GAIN = 0.985
 # Each bar keeps the kernels that take at most this share of XLA's time, when timed alone.
 _BARS = (float("inf"), 0.9, 0.6)
 _SINGLE_DROPS = 4
-_IMPOSSIBLE = 4
 
 
 def fastest_plan(
@@ -40,14 +39,6 @@ def fastest_plan(
         if in_budget():
             challenge(without(best, [fusion]))
     return best
-
-
-def hoisted(cuts: Sequence[Cut], searches: Mapping[str, FusionSearch], baseline: Baseline) -> Iterator[str]:
-    """Fusions whose runs would take far longer than the stock module, which must do their work only once."""
-    for fusion in (site.fusion for cut in cuts for site in cut.sites):
-        working = (searches[fusion.fingerprint].tuned_seconds or 0.0) - 2 * baseline.dispatch_seconds
-        if (fusion.runs - 1) * working > _IMPOSSIBLE * baseline.seconds:
-            yield fusion.fingerprint
 
 
 def without(plan: Plan, fusions: Sequence[str]) -> Plan:

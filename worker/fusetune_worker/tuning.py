@@ -11,7 +11,7 @@ from fusetune_schemas.errors import ErrorCode
 from fusetune_schemas.options import InputRange, TuneOptions
 from fusetune_schemas.target import Target
 from fusetune_worker.contract import Job, Known, Tuned
-from fusetune_worker.plans import culprit, fastest_plan, hoisted, without
+from fusetune_worker.plans import culprit, fastest_plan, without
 from fusetune_worker.protocol import Baseline, Cut, Finding, Identity, Lab, Plan, Race
 from fusetune_worker.remote import Remote, refusing
 from fusetune_worker.sandbox.process import Failure
@@ -156,13 +156,7 @@ class _Tuning:
         self.faults += [climb.fault for climb in search.climbs.values() if climb.fault]
 
         self.job.report(0.75, "choosing kernels")
-        self.dropped = dict.fromkeys(
-            hoisted(cuts, self.searches, self.baseline), "XLA runs it outside its loop"
-        )
-        usable = self.searches | {
-            fusion: FusionSearch(fingerprint=fusion, knobs=None) for fusion in self.dropped
-        }
-        plan = fastest_plan(cuts, usable, self._compare, lambda: search.seconds_left > 0)
+        plan = fastest_plan(cuts, self.searches, self._compare, lambda: search.seconds_left > 0)
         self.cut = cuts[plan.cut]
         return plan
 

@@ -7,6 +7,7 @@ from fusetune_compiler.ir.graph import Module
 from fusetune_compiler.passes.base import Pass
 from fusetune_compiler.passes.cse import cse
 from fusetune_compiler.passes.dot_fusion import dot_fusion
+from fusetune_compiler.passes.hoisting import hoisting
 from fusetune_compiler.passes.horizontal_fusion import horizontal_fusion
 from fusetune_compiler.passes.multi_output_fusion import multi_output_fusion
 from fusetune_compiler.passes.phase_expansion import phase_expansion
@@ -28,6 +29,7 @@ def passes(machine: Machine) -> tuple[Pass, ...]:
         phase_expansion,
         unpooling_expansion,
         simplify,
+        hoisting,
         cse,
         dot_fusion,
         priority_fusion,
