@@ -113,7 +113,9 @@ def test_layers_share_a_search_and_an_edit_repeats_only_its_own(tuner, first):
 
 
 def test_a_spent_budget_gives_a_usable_result_that_a_larger_one_continues(tuner, monkeypatch):
-    monkeypatch.setattr(search, "WORTH_REFINING", 1e-6)  # However fast the first candidate is, go on.
+    # However fast the first candidate is, go on.
+    monkeypatch.setattr(search, "WORTH_REFINING", 1e-6)
+    monkeypatch.setattr(climb.Climb, "slack", 1.0)
     module, job = lower(attraction, points(400)), Job()
     hasty = tune(tuner, module, job, budget=0.01).config
     assert (hasty.outcome, hasty.complete) == (Outcome.TUNED, False)
@@ -123,6 +125,19 @@ def test_a_spent_budget_gives_a_usable_result_that_a_larger_one_continues(tuner,
     )
     assert len(before) == 1 < len(after)
     assert after.count(before[0]) == 1
+
+
+def test_no_gain_is_claimed_for_a_process_in_which_stock_is_slow(tuner, first, monkeypatch):
+    quietest, delays = tuning._Tuning._quietest_race, iter([1000, 0])
+
+    def unlucky_at_first(self, archive):
+        race = quietest(self, archive)
+        stock = race.stock.model_copy(update={"median": race.stock.median + next(delays)})
+        return race.model_copy(update={"stock": stock})
+
+    monkeypatch.setattr(tuning._Tuning, "_quietest_race", unlucky_at_first)
+    job = Job(fusions=dict(first[1].fusions))
+    assert tune(tuner, lower(attraction, points()), job).config.stock.median < 1000
 
 
 def test_a_module_with_nothing_to_fuse_comes_back_as_it_was(tuner):

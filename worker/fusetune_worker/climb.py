@@ -103,7 +103,7 @@ class Climb:
 
     def step(self) -> bool:
         """Try one more candidate. False if there is none worth trying."""
-        if self.fault or sum(trial.verdict in _CASUALTIES for trial in self._trials) >= _MAX_CASUALTIES:
+        if self.fault or len(self._casualties) >= _MAX_CASUALTIES:
             return False
         if not self._anchored:
             self._anchor()
@@ -144,6 +144,10 @@ class Climb:
             complete=complete,
         )
         return self.result
+
+    @property
+    def _casualties(self) -> list[Trial]:
+        return [trial for trial in self._trials if trial.verdict in _CASUALTIES]
 
     def _best(self) -> Trial | None:
         return next(reversed(_leaders(self._trials)), None)
@@ -211,25 +215,22 @@ class Climb:
         """Strike out candidates until the best is right. Gives its error, or None if XLA keeps the fusion."""
         for _ in range(_MAX_CASUALTIES):
             self._anchor()
+            # A winner that skips work may have been so fast that no other seed was tried.
+            while self._casualties and not self._best() and self.step():
+                pass
             if self.fault or not (best := self._best()) or _seconds(best) > _CONTENDER * self.stock_seconds:
                 break
             try:
                 finding = self._lab.within(10 * self._limit, Lab.verify)(self._fingerprint, best.knobs)
             except Failure as failure:
-                self._strike(best, self._casualty(best.knobs, failure))
+                self._replace(best, self._casualty(best.knobs, failure))
                 continue
             if not finding.fault:
                 self._reason = finding.doubt
                 return None if finding.doubt else finding.error
             self._lab.restart()  # It ran unguarded while it was timed, and may have written anywhere.
-            self._strike(best, best.model_copy(update={"verdict": Verdict.WRONG, "reason": finding.fault}))
+            self._replace(best, best.model_copy(update={"verdict": Verdict.WRONG, "reason": finding.fault}))
         return None
-
-    def _strike(self, winner: Trial, casualty: Trial) -> None:
-        """A winner that skips work may have been so fast that nothing else was tried, so that is done now."""
-        self._replace(winner, casualty)
-        while not self._best() and self.step():
-            pass
 
     def _casualty(self, knobs: Knobs, failure: Failure) -> Trial:
         if isinstance(failure, Raised):
@@ -243,8 +244,8 @@ class Climb:
     def _why_not(self, complete: bool) -> str:
         if self.fault or self._reason:
             return self.fault or self._reason
-        if casualty := next((trial for trial in self._trials if trial.verdict in _CASUALTIES), None):
-            return f"No candidate was both right and fast. The first to fail: {casualty.reason}"
+        if self._casualties:
+            return f"No candidate was both right and fast. The first to fail: {self._casualties[0].reason}"
         if self._best():
             return "XLA is faster"
         if self._trials:

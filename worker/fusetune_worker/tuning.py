@@ -27,6 +27,8 @@ RUN_SECONDS = 20.0
 QUIET = 0.08
 """Timing noise above this is measured again."""
 _RACES = 3
+_UNLUCKY = 1.6
+"""A stock time so many times its first is measured again, in another process."""
 
 
 def seconds_for_size(module: bytes) -> float:
@@ -202,13 +204,21 @@ class _Tuning:
         self.lab.restart()
         if verified:
             try:
-                race = self._quietest_race(verified.archive)
+                race = self._typical_race(verified.archive)
             except Failure as failure:
                 self.faults.append(f"Timing the tuned module {failure}")
             else:
                 return race, verified if self._is_faster(race) else None
         with refusing(ErrorCode.STOCK_FAILED, "Running the module with stock XLA"):
             return self.lab.within(self.limit, Lab.race)(None), None
+
+    def _typical_race(self, archive: bytes) -> Race:
+        """In some processes stock XLA is slow throughout. No gain should be claimed for that."""
+        races = [self._quietest_race(archive)]
+        if races[0].stock.median > _UNLUCKY * self.baseline.seconds:
+            self.lab.restart()
+            races.append(self._quietest_race(archive))
+        return min(races, key=lambda race: (not race.is_decided, race.stock.median))
 
     def _quietest_race(self, archive: bytes) -> Race:
         races: list[Race] = []

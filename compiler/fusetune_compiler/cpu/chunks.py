@@ -11,7 +11,7 @@ from fusetune_compiler.tiles.terms import Reduction
 _SUM_CHAIN, _DOT_CHAIN = 32, 128
 """Additions in a chunk. Stock XLA's rounding errors are those of about as many."""
 LONGEST_SUM = 2 * _SUM_CHAIN
-"""That needs no chunks."""
+"""The most additions that go without chunks."""
 
 
 @dataclass(frozen=True)

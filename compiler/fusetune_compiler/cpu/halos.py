@@ -29,9 +29,11 @@ def with_halo(term: Term, tiling: Tiling, grid: Grid, buffers: Locals) -> tuple[
         values |= {coarse: grid.start(coarse), fine: grid.start(fine) + both.expr}
         dimensions[fine] = both, grid.position(fine) + grid.position(coarse) * step, both.extent
         del dimensions[coarse]
-    filling, reading, shape = zip(*dimensions.values(), strict=True) if values else ((), (), ())
+    if not values:
+        return None
+    filling, reading, shape = zip(*dimensions.values(), strict=True)
     source = flatten(reading, shape)
-    if not values or (tiling.lane in term.axes and tiling.lane and source.stride(tiling.lane) != 1):
+    if tiling.lane and source.stride(tiling.lane) not in (0, 1):
         return None
     buffer = buffers.new(term.dtype.computed_as, shape)
     (value,) = rewrite([term], values=values)

@@ -17,7 +17,9 @@ class Packing(IntEnum):
 class Schedule:
     workers: int
     grain: int = 8
-    """Programs for each worker; for a dot, eighths of one."""
+    """Programs for each worker."""
+    dot_grain: int = 1
+    """The same for a dot, each of whose programs packs an operand of its own."""
     lane: int = 0
     """The axis that vectors run along, by its rank in the cost model's order."""
     vectors: int = 4

@@ -25,8 +25,6 @@ from fusetune_compiler.tiles.terms import Buffer, Load, Result, Store, Term, fin
 
 LEAST_WORK = 1 << 15
 """Per program, in element operations: below this, claiming a program costs more than it balances."""
-_DOT_GRAIN = 8
-"""A dot's programs are so many times larger, since each packs an operand of its own."""
 _BUSY, _FINE_ENOUGH = 0.88, 4
 """Blocks shrink until workers are busy for this share of the time, or have this many programs each."""
 _SMALL_LOCAL, _LARGEST_LOCAL = 32 << 10, 64 << 20
@@ -57,7 +55,7 @@ def schedule_nest(nest: Nest, share: float, isa: Isa, schedule: Schedule) -> Rou
 def _shared_out(blocking: Blocking, share: float, schedule: Schedule) -> Blocking:
     """Blocks for all workers. A nest that is most of its launch has no other to fill its gaps."""
     nest, workers = blocking.nest, schedule.workers
-    grain = schedule.grain / _DOT_GRAIN if find_dots(nest.stores) else schedule.grain
+    grain = schedule.dot_grain if find_dots(nest.stores) else schedule.grain
     while blocking.grid.programs < nest.work / LEAST_WORK:
         is_uneven = share > 1 / 2 and blocking.balance(workers) < _BUSY
         each = max(grain * share, _FINE_ENOUGH * is_uneven)

@@ -32,7 +32,8 @@ from fusetune_compiler.tiles.terms import (
 
 _WORTH_STAGING = 6
 """The least cost of a value that is loaded sooner than computed."""
-_COSTLY_TAIL = 20
+_WORTH_VECTORS = 20
+"""The cost of scalar work beyond which it gets a sweep with a lane axis of its own."""
 _CACHED_BYTES = 1 << 20
 _WORTH_PACKING, _WORTH_PACKING_CACHED = 3, 8
 """The fewest reads of a plain operand that pay for a copy, and of one that lies in the cache."""
@@ -76,7 +77,7 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
         if count > 1:
             return sum(_costs(term, lane)) >= _WORTH_STAGING
         could_be_vectors = lane not in term.axes and term not in waiting and grid.points(term.axes) >= width
-        return could_be_vectors and sum(_costs(term, lane)) > _COSTLY_TAIL
+        return could_be_vectors and sum(_costs(term, lane)) > _WORTH_VECTORS
 
     def topmost(wanted: Callable[[Term], bool]) -> list[Term]:
         stops = cache(lambda term: eligible(term) and wanted(term))
@@ -114,7 +115,9 @@ def folded_dots(stores: Sequence[Store], tiling: Tiling, grid: Grid) -> list[Ter
         for each in find(Result, stores)
         if each.reduction.factors and tiling.lane in each.reduction.bound
     )
-    return [dot for dot in dots if grid.points(dot.axes) >= tiling.width and scalar_work(dot) > _COSTLY_TAIL]
+    return [
+        dot for dot in dots if grid.points(dot.axes) >= tiling.width and scalar_work(dot) > _WORTH_VECTORS
+    ]
 
 
 def _costs(term: Term, lane: Axis | None) -> Iterator[int]:

@@ -4,6 +4,7 @@ In registers, the sums of a few columns at a time would walk down memory, in a l
 a store like any other, so it reads rows in order and shares its loop with whatever else reads them.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -45,7 +46,8 @@ def column_reductions(stores: Sequence[Store], tiling: Tiling, grid: Grid) -> li
     if not lane or find_dots(stores):
         return []
     along_rows = any(lane in each.bound for each in reductions)
-    if grid.span(lane) <= (1 if along_rows else _WIDE - 1) * tiling.tile[lane]:
+    least_tiles = 2 if along_rows else _WIDE
+    if math.ceil(grid.span(lane) / tiling.tile[lane]) < least_tiles:
         return []
     largest = max((grid.points(each.axes) for each in find(Load, stores)), default=0)
     columns = {each: None for each in reductions if lane in each.axes}

@@ -69,9 +69,9 @@ def _phase(node: Node, spatial: int, phase: int, taps: Node, result: TensorType)
 
 def _times_holes(node: Node, taps: Node, result: TensorType) -> Node:
     """What `taps` add where they meet only holes: zero, unless one of a feature's weights is not finite."""
-    wide = Node(Op.CONVERT, (taps,), TensorType(result.dtype, taps.shape))
-    sums = summed(combine(Op.MULTIPLY, [wide, full(wide.type, 0)]), node["kernel_dimensions"][1:])
-    return broadcast(sums, result.shape, [node["output_dimensions"][1]])
+    sums = summed(combine(Op.MULTIPLY, [taps, full(taps.type, 0)]), node["kernel_dimensions"][1:])
+    converted = Node(Op.CONVERT, (sums,), TensorType(result.dtype, sums.shape))
+    return broadcast(converted, result.shape, [node["output_dimensions"][1]])
 
 
 def _interleaved(phases: Sequence[Node], axis: int) -> Node:

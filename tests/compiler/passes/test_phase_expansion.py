@@ -50,3 +50,12 @@ def test_a_weight_that_is_not_finite_spoils_the_holes_too(weight):
     _, result, expected = expanded((3, 3), (2, 2), [(0, 0), (0, 0)], weight=weight)
     assert np.isnan(expected[:, 1]).any()
     np.testing.assert_array_equal(result, expected)
+
+
+def test_a_weight_too_large_for_the_result_spoils_nothing():
+    def program(x, kernel):
+        return lax.conv_general_dilated(x, kernel, (1,), [(2, 2)], (2,), preferred_element_type=np.float16)
+
+    arrays = np.full((1, 2, 5), 2.0**-13, jax.numpy.bfloat16), np.full((2, 2, 3), 2.0**18, jax.numpy.bfloat16)
+    graph = phase_expansion(trace(program, *arrays).graph, MACHINE).graph
+    assert set(run(Module(graph), *arrays)[0].flat) == {64, 128}
