@@ -133,7 +133,7 @@ _FUNCTIONS = {
     Op.NOT: (np.invert, 0),
     Op.OR: (np.bitwise_or, 0),
     Op.POPCOUNT: (lambda a: np.bitwise_count(_unsigned(a)).astype(a.dtype), 0),
-    Op.POWER: (np.power, 4),
+    Op.POWER: (np.float_power, 4),  # `np.power` takes a square root for 0.5, which is NaN for -inf.
     Op.REMAINDER: (_remainder, 0),
     Op.ROUND_AWAY: (_round_away, 0),
     Op.ROUND_EVEN: (np.rint, 0),
