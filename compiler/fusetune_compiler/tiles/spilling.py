@@ -12,7 +12,7 @@ from fusetune_compiler.indexing.expr import flatten
 from fusetune_compiler.indexing.maps import exprs
 from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.ir.types import DType, TensorType
-from fusetune_compiler.tiles.axes import Stores
+from fusetune_compiler.tiles.axes import Stores, major_first
 from fusetune_compiler.tiles.nests import (
     Nest,
     Policy,
@@ -170,4 +170,6 @@ def _before_widening(term: Term) -> Term:
 
 
 def _layout(term: Term, roots: Stores) -> list[Axis]:
-    return [axis for axis in ordered_axes(walk(roots)) if axis in term.axes]
+    """As a store of all its axes lies, or else as the accesses around it do."""
+    alike = (major_first(root.offset) for root in roots if term.axes.issubset(root.offset.variables))
+    return [axis for axis in next(alike, None) or ordered_axes(walk(roots)) if axis in term.axes]
