@@ -27,6 +27,8 @@ class Machine:
     """The most operands and results that one fusion may have."""
     fuses_dots: bool = True
     """False to leave dots and convolutions to XLA's libraries."""
+    sorts_fast: bool = True
+    """Whether XLA's own sort beats a network of kernels."""
     passes: tuple["Pass", ...] = ()
     """The back end's own, for merges that only its kernels gain by."""
 

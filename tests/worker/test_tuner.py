@@ -141,10 +141,10 @@ def test_no_gain_is_claimed_for_a_process_in_which_stock_is_slow(tuner, first, m
 
 
 def test_a_module_with_nothing_to_fuse_comes_back_as_it_was(tuner):
-    tuned = tune(tuner, lower(jnp.sort, points()))
+    tuned = tune(tuner, lower(jnp.sort, points(99)))
     assert (tuned.config.outcome, tuned.config.speedup) == (Outcome.NO_GAIN, 1)
     assert tuned.config.reason
-    np.testing.assert_array_equal(runtime.load(tuned.archive)(points())[0], np.sort(points()))
+    np.testing.assert_array_equal(runtime.load(tuned.archive)(points(99))[0], np.sort(points(99)))
 
 
 def test_candidates_that_crash_or_hang_are_recorded_and_the_search_goes_on(tuner, monkeypatch):

@@ -44,6 +44,7 @@ class CpuBackend:
             dot_flops_per_second=12e9 * lanes * self.threads,
             launch_seconds=2e-6,
             max_buffers=512,
+            sorts_fast=False,
         )
 
     def space(self, fusion: Graph) -> "CpuSpace":

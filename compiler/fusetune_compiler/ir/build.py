@@ -80,7 +80,10 @@ def summed(operand: Node, dimensions: Iterable[int]) -> Node:
 
 
 def is_elementwise(region: Graph) -> bool:
-    return all(node.op.role is Role.ELEMENTWISE for node in region.nodes[len(region.parameters) :])
+    inner = region.nodes[len(region.parameters) :]
+    return all(
+        node.op.role is Role.ELEMENTWISE or (node.op is Op.CONSTANT and not node.shape) for node in inner
+    )
 
 
 def on_elements(region: Graph, *arguments: Node, name: str = "") -> Node:
@@ -89,7 +92,12 @@ def on_elements(region: Graph, *arguments: Node, name: str = "") -> Node:
     for node in region.nodes[len(arguments) :]:
         operands = tuple(whole[operand] for operand in node.operands)
         result = TensorType(node.dtype, arguments[0].shape)
-        whole[node] = Node(node.op, operands, result, node.attributes, name=name)
+        is_constant = node.op is Op.CONSTANT
+        whole[node] = (
+            broadcast(node, result.shape)
+            if is_constant
+            else Node(node.op, operands, result, node.attributes, name=name)
+        )
     return whole[region.results[0]]
 
 

@@ -17,6 +17,7 @@ from fusetune_compiler.passes.repeated_results import repeated_results
 from fusetune_compiler.passes.scan_expansion import scan_expansion
 from fusetune_compiler.passes.scatter_expansion import scatter_expansion
 from fusetune_compiler.passes.simplify import simplify
+from fusetune_compiler.passes.sort_expansion import sort_expansion
 from fusetune_compiler.passes.unpooling_expansion import unpooling_expansion
 from fusetune_schemas.config import Decision
 
@@ -26,6 +27,7 @@ def passes(machine: Machine) -> tuple[Pass, ...]:
         simplify,
         scatter_expansion,
         scan_expansion,
+        sort_expansion,
         phase_expansion,
         unpooling_expansion,
         simplify,

@@ -7,17 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from fusetune_compiler.ingest import ingest
+from fusetune_compiler.ingest.tracing import traced
 from fusetune_compiler.ir.build import inverse
 from fusetune_compiler.ir.graph import Node
 
 
 def as_products(convolution: Node) -> Node:
     """Nodes that compute the same from the same operands."""
-    shapes = [jax.ShapeDtypeStruct(operand.shape, operand.dtype.numpy) for operand in convolution.operands]
-    with jax.enable_x64(True):
-        text = jax.jit(partial(_convolve, convolution), keep_unused=True).lower(*shapes).as_text()
-    return ingest(text.encode()).graph.apply(convolution.operands)[0]
+    return traced(partial(_convolve, convolution), *convolution.operands)[0]
 
 
 def _convolve(node: Node, source: jax.Array, kernel: jax.Array) -> jax.Array:
