@@ -330,6 +330,19 @@ CONVOLUTIONS = [
         "f32[5,21,19,9] f32[3,3,9,37]",
         jax.grad(lambda x, w: jnp.square(convolution((2, 1), "SAME")(jnp.tanh(x), w)).sum(), (0, 1)),
     ),
+    *(
+        Case(
+            f"convolution_in_{groups}_batch_groups",
+            f"f32[3,9,11,18] f32[3,3,{18 // groups},36]",
+            jax.grad(
+                lambda x, w, n=groups: jnp.square(
+                    convolution((1, 2), "SAME", feature_group_count=n)(x, w)
+                ).sum(),
+                1,
+            ),
+        )
+        for groups in (3, 18)
+    ),
     Case(
         "convolution_grouped",
         "s32[2,19,9] s32[3,3,21]",

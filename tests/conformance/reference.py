@@ -80,7 +80,7 @@ class Reference:
         return bounded.matmul(left, right.map(lambda array: array.swapaxes(1, 2)), node.dtype, operand_error)
 
     def _convolution(self, node, image, kernel):
-        groups, order = node["feature_group_count"], node["output_dimensions"]
+        groups, order = node["feature_group_count"] * node["batch_group_count"], node["output_dimensions"]
         batch, features, *places = (node.shape[axis] for axis in order)
         _, channels, *window = (kernel.value.shape[axis] for axis in node["kernel_dimensions"])
         depth = channels * math.prod(window)
@@ -89,6 +89,7 @@ class Reference:
             names = "window_strides", "lhs_dilation", "rhs_dilation", "padding_low", "padding_high"
             whole = [(n, n, *node[name]) for n, name in zip((1, 1, 1, 0, 0), names, strict=True)]
             array = array.transpose(node["input_dimensions"])
+            array = np.concatenate(np.split(array, node["batch_group_count"]), axis=1)
             found = _windows(array, 0, (*array.shape[:2], *places), (1, 1, *window), *whole)
             found = found.reshape(batch, groups, channels, math.prod(places), math.prod(window))
             return _grouped(found, [[1], [0, 3], [2, 4]])

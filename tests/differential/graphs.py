@@ -512,7 +512,8 @@ class Maker:
         attributes |= zip(
             ("input_dimensions", "kernel_dimensions", "output_dimensions"), layouts, strict=True
         )
-        attributes |= {"feature_group_count": groups, "precision": (Precision.DEFAULT,) * 2}
+        attributes |= {"feature_group_count": groups, "batch_group_count": 1}
+        attributes |= {"precision": (Precision.DEFAULT,) * 2}
         return typed(Op.CONVOLUTION, [x, self._like(kernel, x.dtype)], shape, **attributes)
 
     def scatter(self, x):

@@ -1,5 +1,6 @@
 """Random convolutional networks and their gradients. They reach the halos, phases and tallies."""
 
+import math
 import random
 from dataclasses import dataclass
 
@@ -19,7 +20,9 @@ def _convolved(chance, x, weights):
         return [chance.choice(options) for _ in range(2)]
 
     window, channels = each(1, 2, 3, 3, _LARGEST_WINDOW), x.shape[-1]
-    kernel = weights[: window[0], : window[1], :channels, : chance.choice(_CHANNELS)] / channels
+    groups = chance.choice([1, 1, 1, channels, math.gcd(channels, 6)])
+    features = chance.choice(_CHANNELS) if groups == 1 else channels
+    kernel = weights[: window[0], : window[1], : channels // groups, :features] / channels
     spread = each(1, 1, 1, 2) if x.size < 3000 else [1, 1]
     source = chance.choice(["NHWC", "NHWC", "NCHW"])
     return lax.conv_general_dilated(
@@ -30,6 +33,7 @@ def _convolved(chance, x, weights):
         spread,
         [2 if size == 2 and chance.random() < 0.3 else 1 for size in window],
         (source, "HWIO", "NHWC"),
+        groups,
     )
 
 

@@ -84,6 +84,7 @@ CONVOLUTIONS = {
     "strided and dilated": ((2, 4, 9, 8), (6, 4, 3, 2), {"window_strides": (2, 3), "rhs_dilation": (2, 1)}),
     "transposed": ((2, 4, 5, 4), (6, 4, 3, 2), {"lhs_dilation": (2, 3)}),
     "grouped": ((2, 4, 9, 8), (6, 2, 3, 2), {"feature_group_count": 2}),
+    "batch groups": ((6, 4, 9, 8), (6, 4, 3, 2), {"batch_group_count": 3}),
     "depthwise": ((2, 4, 9, 8), (8, 1, 3, 2), {"feature_group_count": 4}),
     "in other layouts": ((9, 2, 8, 4), (3, 6, 2, 4), {"dimension_numbers": ("HNWC", "HOWI", "CWNH")}),
 }

@@ -84,7 +84,6 @@ def _convolution(node: Node) -> dict[str, str]:
     return {
         **{key: value for key, value in _windowed(node).items() if not key.endswith("_dimensions")},
         "dimension_numbers": f"#stablehlo.conv<{inputs}->{labels('output_dimensions', 'b', 'f')}>",
-        "batch_group_count": _integer(1),
         "precision_config": _precisions(node),
     }
 

@@ -111,8 +111,9 @@ def _convolution(node: Node, operand: int, index: Index) -> IndexingMap:
     place, where = _dilated(
         positions, node["lhs_dilation"], tuple(source[axis] for axis in node["input_dimensions"][2:])
     )
-    group = feature // (features // node["feature_group_count"])
-    results = _interleave(node["input_dimensions"], (batch, group * channels + channel, *place), ())
+    batch += feature // (features // node["batch_group_count"]) * node.shape[node["output_dimensions"][0]]
+    channel += feature // (features // node["feature_group_count"]) * channels
+    results = _interleave(node["input_dimensions"], (batch, channel, *place), ())
     return indexing_map(node.shape, results, ranges, where)
 
 

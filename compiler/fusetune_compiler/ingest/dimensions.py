@@ -34,7 +34,7 @@ def dot(instruction: Instruction) -> Sequence[Node] | None:
 
 
 def convolution(instruction: Instruction) -> Sequence[Node] | None:
-    if instruction.number("batch_group_count") != 1 or any(instruction.integers("window_reversal")):
+    if any(instruction.integers("window_reversal")):
         return None
     numbers = stablehlo.ConvDimensionNumbers(instruction.attributes["dimension_numbers"])
 
@@ -48,6 +48,7 @@ def convolution(instruction: Instruction) -> Sequence[Node] | None:
         kernel_dimensions=dimensions("kernel", "output_feature", "input_feature"),
         output_dimensions=dimensions("output", "batch", "feature"),
         feature_group_count=instruction.number("feature_group_count"),
+        batch_group_count=instruction.number("batch_group_count"),
         precision=_precision(instruction),
         **_window(instruction, instruction.types[0].rank - 2, "lhs_dilation", "rhs_dilation"),
     )

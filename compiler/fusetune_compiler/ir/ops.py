@@ -84,7 +84,7 @@ class Op(Enum):
 
     # input_dimensions and output_dimensions: batch, feature, then spatial; kernel_dimensions: output feature,
     # input feature, then spatial; window_strides, lhs_dilation, rhs_dilation, padding_low, padding_high,
-    # feature_group_count; precision, as for a dot; never with batch groups or a reversed window
+    # feature_group_count, batch_group_count; precision, as for a dot; never with a reversed window
     CONVOLUTION = "stablehlo.convolution", Role.REDUCTION, 1
     # lhs_batching_dimensions, rhs_batching_dimensions, lhs_contracting_dimensions,
     # rhs_contracting_dimensions; precision: a Precision for each operand; never with an algorithm
@@ -156,7 +156,8 @@ INTEGER_ATTRIBUTES: dict[Op, tuple[str, ...]] = {
     Op.BROADCAST: ("broadcast_dimensions",),
     Op.CONCATENATE: ("dimension",),
     Op.CONVOLUTION: (
-        *("input_dimensions", "kernel_dimensions", "output_dimensions", "feature_group_count"),
+        *("input_dimensions", "kernel_dimensions", "output_dimensions"),
+        *("feature_group_count", "batch_group_count"),
         *("window_strides", "lhs_dilation", "rhs_dilation", "padding_low", "padding_high"),
     ),
     Op.DOT: (

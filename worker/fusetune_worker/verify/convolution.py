@@ -19,9 +19,10 @@ def as_products(convolution: Node) -> Node:
 
 def _convolve(node: Node, source: jax.Array, kernel: jax.Array) -> jax.Array:
     """One product for each position in the window."""
-    dtype, groups = node.dtype.numpy, node["feature_group_count"]
+    dtype, groups = node.dtype.numpy, node["feature_group_count"] * node["batch_group_count"]
     batch, features, *places = (node.shape[axis] for axis in node["output_dimensions"])
     source = jnp.moveaxis(source.transpose(node["input_dimensions"]), 1, -1).astype(dtype)
+    source = jnp.concatenate(jnp.split(source, node["batch_group_count"]), axis=-1)
     kernel = kernel.transpose(node["kernel_dimensions"]).astype(dtype)
     _, channels, *window = kernel.shape
 
