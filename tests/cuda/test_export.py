@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from fusetune.cli import app
-from fusetune.cli.failures import Failure
+from fusetune.failures import Failure
 from fusetune_compiler.backends import local_targets
 from fusetune_compiler.cuda.custom_call import TARGET
 from tests.cuda.helpers import H100, rendering, rewritten, traced, tuned_file

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fusetune.cli import bench, cache, doctor, explain, export, migrate, serve, token, tune, worker
-from fusetune.cli.failures import explained
+from fusetune.failures import explained
 
 app = typer.Typer(
     name="fusetune",

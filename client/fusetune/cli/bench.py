@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fusetune.cli.common import read_module
-from fusetune.cli.failures import Exit, Failure
+from fusetune.failures import Exit, Failure
 from fusetune.terminal import duration, print_table, printable
 
 if TYPE_CHECKING:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from fusetune.cli.failures import Exit, Failure, classify
 from fusetune.cli.lockfile import LockFile, Pin, sha256
 from fusetune.cli.report import print_result
 from fusetune.client import Client
+from fusetune.failures import Exit, Failure, classify
 from fusetune.progress import progress_bar
 from fusetune.results import TuneResult
 from fusetune_schemas.options import TuneOptions

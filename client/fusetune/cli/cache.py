@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from fusetune.cli.common import database, transaction
-from fusetune.cli.failures import Exit, Failure
+from fusetune.failures import Exit, Failure
 from fusetune.terminal import print_table
 
 app = typer.Typer(name="cache", help="Manage stored configs, in the database itself.", no_args_is_help=True)

@@ -12,9 +12,9 @@ from multiprocessing.process import BaseProcess
 
 import structlog
 
-from fusetune.cli.failures import explained
 from fusetune.cli.logs import configure_logs
 from fusetune.cli.worker import work
+from fusetune.failures import explained
 from fusetune.machine import probe_devices
 from fusetune_store import fleet
 from fusetune_store.database import Database

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from fusetune.cli.failures import Exit, classify
+from fusetune.failures import Exit, classify
 from fusetune.terminal import printable
 
 

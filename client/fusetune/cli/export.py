@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fusetune.cli.failures import Exit, Failure
+from fusetune.failures import Exit, Failure
 
 
 def export(

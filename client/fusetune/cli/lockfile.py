@@ -11,7 +11,7 @@ from typing import Literal
 
 import pydantic
 
-from fusetune.cli.failures import Exit, Failure
+from fusetune.failures import Exit, Failure
 from fusetune.results import TuneResult, write_whole
 from fusetune_schemas.base import Schema
 from fusetune_schemas.options import InputRange

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from fusetune.cli.failures import Exit, Failure
+from fusetune.failures import Exit, Failure
 
 _SUFFIXES = (".hlo", ".mlir", ".mlirbc", ".pb", ".jaxexport")
 _DUMPED = re.compile(r"(?P<number>module_\d+)\.(?P<name>.+?)\.before_optimizations\.(?P<form>hlo\.pb|txt)")

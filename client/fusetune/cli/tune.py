@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fusetune.cli.failures import Exit, Failure
+from fusetune.failures import Exit, Failure
 
 if TYPE_CHECKING:
     from fusetune_schemas.options import TuneOptions

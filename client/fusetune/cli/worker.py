@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from fusetune.cli.common import database
-from fusetune.cli.failures import Exit, Failure
+from fusetune.failures import Exit, Failure
 
 if TYPE_CHECKING:
     from fusetune_worker.contract import Device

@@ -3,8 +3,8 @@
 import json
 from dataclasses import dataclass
 
-from fusetune.cli.failures import classify
 from fusetune.client import Client
+from fusetune.failures import classify
 from fusetune.jitting.copies import PENDING, Copies
 from fusetune.jitting.lookup import Policy, log, warn_once
 from fusetune.local import Local
