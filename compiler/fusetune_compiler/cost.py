@@ -62,7 +62,7 @@ class Work:
 @lru_cache(1 << 14)
 def computing(node: Node, maps: Maps, *, beside_dot: bool = False) -> Work:
     """The work of evaluating `node` inside a fusion, at the indices that `maps` lead to."""
-    count = _evaluations(maps, beside_dot, is_skippable=not node.op.contracts)
+    count = _evaluations(maps, beside_dot, is_dot=node.op.contracts)
     if node.op.role is Role.REDUCTION:
         count *= math.prod(each.extent for each in output_to_input(node, 0).ranges)
     if node.op.contracts:
@@ -81,7 +81,7 @@ def reading(tensor: TensorType, maps: Maps) -> Work:
         passes[_is_far(each) or (is_shared and bool(each.ranges))] += each.points
     strided = sum(each.points for each in maps if _is_strided(each))
     elements = sum(min(tensor.size, count) for count in (*passes.values(), strided))
-    return Work(bytes=elements * tensor.dtype.bytes, flops=_evaluations(maps, False, is_skippable=True))
+    return Work(bytes=elements * tensor.dtype.bytes, flops=_evaluations(maps, False, is_dot=False))
 
 
 def writing(node: Node) -> Work:
@@ -132,19 +132,18 @@ def _elements_read(parameter: Node, users: Iterable[Node]) -> int:
 
 
 @lru_cache(1 << 16)
-def _evaluations(maps: Maps, beside_dot: bool, *, is_skippable: bool) -> int:
-    """Loops over one row share their values, so maps that differ only in variable names count once. A loop
-    over a row shares nothing with one over a column. What is not skippable runs even where a pad or a
-    concatenation discards it."""
+def _evaluations(maps: Maps, beside_dot: bool, *, is_dot: bool) -> int:
+    """Loops over one row share their values, so maps that differ only in variable names count once. But a
+    dot's rows are computed apart from its columns, and even where a pad or a concatenation discards them."""
     counts: dict[object, dict[tuple[bool, ...], int]] = defaultdict(dict)
     for each in maps:
         unused = math.prod(
             dimension.extent for dimension in each.dimensions if dimension not in each.variables
         )
         repeats = -(-unused // _DOT_BLOCK) if beside_dot and each.ranges else 1
-        points = each.points if is_skippable else math.prod(variable.extent for variable in each.variables)
+        points = math.prod(variable.extent for variable in each.variables) if is_dot else each.points
         alike = counts[_pattern(each), _is_far(each)]
-        walked = () if is_skippable else tuple(variable in each.ranges for variable in each.variables)
+        walked = tuple(variable in each.ranges for variable in each.variables) if is_dot else ()
         alike[walked] = max(alike.get(walked, 0), points * repeats)
     return sum(
         max(*alike.values(), sum(count for walked, count in alike.items() if any(walked)))

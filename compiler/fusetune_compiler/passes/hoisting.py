@@ -37,7 +37,12 @@ def _worth_hoisting(body: Graph) -> tuple[Node, ...]:
     # For each value that never changes, the elements of the largest costly one that it needs.
     costs = {node: 0 for node in body.parameters if node not in carried}
     for node in body.nodes[len(body.parameters) :]:
-        if is_pure(node) and all(operand in costs for operand in node.operands):
+        # An inner loop may end only on the data for which the outer one has a trip.
+        if (
+            is_pure(node)
+            and not node.op.is_control_flow
+            and all(operand in costs for operand in node.operands)
+        ):
             own = (each.size for each in node.types if _is_costly(node))
             costs[node] = max((*own, *(costs[operand] for operand in node.operands)), default=0)
 

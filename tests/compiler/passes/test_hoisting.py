@@ -49,3 +49,10 @@ def test_a_value_leaves_both_of_two_nested_loops():
 
 def test_a_loop_without_trips_gives_its_first_state():
     assert hoisted(lambda a, x: jnp.log(a) @ x, trips=0)[0] == [("log", (9, 9))]
+
+
+def test_a_loop_that_never_ends_stays_inside_one_without_trips():
+    def endless(a, x):
+        return x + lax.while_loop(lambda y: y[0] < 1e9, jnp.negative, a[0])
+
+    assert "while" in hoisted(endless, trips=0)[1]
