@@ -52,6 +52,11 @@ def forces(position, mass):
     return (gap * (mass * lax.rsqrt((gap * gap).sum(-1) + 0.1) ** 3)[..., None]).sum(1)
 
 
+def pulled_back(function):
+    """The gradients of `function`, given its operands and then that of its result."""
+    return lambda *arrays: jax.vjp(function, *arrays[:-1])[1](arrays[-1])
+
+
 def integer_product(a, b):
     return lax.dot_general(a, b, (((1,), (1,)), ((), ())), preferred_element_type=jnp.int32)
 
@@ -218,7 +223,7 @@ REDUCTIONS = [
     Case(
         "layer_norm_gradient",
         "f32[3,45,331] f32[331] f32[3,45,331]",
-        lambda x, scale, g: jax.vjp(layer_norm, x, scale)[1](g),
+        pulled_back(layer_norm),
     ),
     Case(
         "groups_of_channels",
@@ -322,24 +327,19 @@ CONVOLUTIONS = [
     ),
     Case(
         "convolution_transposed",
-        "f32[2,7,9,6] f32[4,3,6,19]",
+        "f32[1,4,7,6] f32[3,2,6,19]",
         convolution((1, 1), [(2, 2), (1, -1)], lhs_dilation=(2, 2)),
     ),
     Case(
         "convolution_gradients",
-        "f32[5,21,19,9] f32[3,3,9,37]",
-        jax.grad(lambda x, w: jnp.square(convolution((2, 1), "SAME")(jnp.tanh(x), w)).sum(), (0, 1)),
+        "f32[2,7,5,5] f32[3,2,5,19] f32[2,4,5,19]",
+        pulled_back(convolution((2, 1), "SAME")),
     ),
     *(
         Case(
-            f"convolution_in_{groups}_batch_groups",
-            f"f32[3,9,11,18] f32[3,3,{18 // groups},36]",
-            jax.grad(
-                lambda x, w, n=groups: jnp.square(
-                    convolution((1, 2), "SAME", feature_group_count=n)(x, w)
-                ).sum(),
-                1,
-            ),
+            f"convolution_gradients_in_{groups}_groups",
+            f"f32[2,5,7,18] f32[2,3,{18 // groups},18] f32[2,5,7,18]",
+            pulled_back(convolution((1, 1), "SAME", feature_group_count=groups)),
         )
         for groups in (3, 18)
     ),
