@@ -135,20 +135,25 @@ def _elements_read(parameter: Node, users: Iterable[Node]) -> int:
 def _evaluations(maps: Maps, beside_dot: bool, *, is_dot: bool) -> int:
     """Loops over one row share their values, so maps that differ only in variable names count once. But a
     dot's rows are computed apart from its columns, and even where a pad or a concatenation discards them."""
-    counts: dict[object, dict[tuple[bool, ...], int]] = defaultdict(dict)
+    counts: dict[object, dict[frozenset[int], int]] = defaultdict(dict)
     for each in maps:
         unused = math.prod(
             dimension.extent for dimension in each.dimensions if dimension not in each.variables
         )
         repeats = -(-unused // _DOT_BLOCK) if beside_dot and each.ranges else 1
-        points = math.prod(variable.extent for variable in each.variables) if is_dot else each.points
+        points = (IndexingMap(each.dimensions, each.ranges, each.results, ()) if is_dot else each).points
         alike = counts[_pattern(each), _is_far(each)]
-        walked = tuple(variable in each.ranges for variable in each.variables) if is_dot else ()
+        walked = frozenset(
+            n for n, variable in enumerate(each.variables) if is_dot and variable in each.ranges
+        )
         alike[walked] = max(alike.get(walked, 0), points * repeats)
-    return sum(
-        max(*alike.values(), sum(count for walked, count in alike.items() if any(walked)))
-        for alike in counts.values()
-    )
+
+    def apart(alike: dict[frozenset[int], int]) -> int:
+        """A loop shares the values of one that walks more axes."""
+        widest = (count for walked, count in alike.items() if not any(walked < other for other in alike))
+        return max(*alike.values(), sum(widest))
+
+    return sum(map(apart, counts.values()))
 
 
 @lru_cache(1 << 16)

@@ -85,3 +85,11 @@ def test_a_dot_is_not_recomputed_for_each_element_of_a_window():
 def test_a_dot_is_not_recomputed_for_each_side_of_its_square():
     found, _ = fuse(lambda x: (lambda gram: gram @ gram + gram)(x @ x.T), array(256, 384))
     assert [count(fusion, Op.DOT) for fusion in found] == [1, 1]
+
+
+def test_attention_stays_whole_when_its_heads_are_joined_for_a_projection():
+    def program(q, k, v, out):
+        return jax.nn.dot_product_attention(q, k, v).reshape(2, 128, 256) @ out
+
+    found, _ = fuse(program, *[array(2, 128, 4, 64)] * 3, array(256, 256))
+    assert count(found[0], Op.DOT) >= 2
