@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from fusetune_compiler.indexing.expr import Expr, Quotient, Resolver, Variable, runtime
+from fusetune_compiler.indexing.expr import Expr, Quotient, Resolver, Runtime, Variable, runtime
 from fusetune_compiler.indexing.interned import Interned
 from fusetune_compiler.ir.types import Shape
 
@@ -58,6 +58,12 @@ class IndexingMap(metaclass=Interned):
         """Those that the results and constraints mention, in order of appearance."""
         exprs = (*self.results, *(constraint.expr for constraint in self.constraints))
         return tuple(dict.fromkeys(variable for expr in exprs for variable in expr.variables))
+
+    @cached_property
+    def is_gathered(self) -> bool:
+        """Whether neighbouring elements are each read at a place that only the data tells."""
+        atoms = (atom for result in self.results for atom in result.atoms())
+        return any(isinstance(atom, Runtime) and atom.expr.variables for atom in atoms)
 
     @cached_property
     def is_empty(self) -> bool:

@@ -108,6 +108,8 @@ def _misfit(producer: Cluster, consumer: Cluster) -> str:
         return "a dot would compute its operand again for each block"
     if any(each.constraints or any(result.constant for result in each.results) for each in reads):
         return "the consumer reads neighbours of the element that the producer makes"
+    if _has_dot(producer) and any(each.is_gathered for each in reads):
+        return "a dot would round in two ways"
     return ""
 
 

@@ -93,3 +93,16 @@ def test_attention_stays_whole_when_its_heads_are_joined_for_a_projection():
 
     found, _ = fuse(program, *[array(2, 128, 4, 64)] * 3, array(256, 256))
     assert count(found[0], Op.DOT) >= 2
+
+
+PICKED = array(512, 128), array(128, 20), array(512, 1, dtype=np.int32)
+
+
+def test_a_dot_is_computed_only_where_it_is_gathered():
+    (fusion,), _ = fuse(lambda x, w, labels: jnp.take_along_axis(x @ w, labels, 1), *PICKED)
+    assert (count(fusion, Op.DOT), count(fusion, Op.GATHER)) == (1, 1)
+
+
+def test_a_logit_is_not_summed_again_for_its_label():
+    found, _ = fuse(lambda x, w, labels: jnp.take_along_axis(jax.nn.log_softmax(x @ w), labels, 1), *PICKED)
+    assert [(count(fusion, Op.DOT), count(fusion, Op.GATHER)) for fusion in found] == [(1, 0), (0, 1)]

@@ -107,7 +107,17 @@ class Queue:
             return "would have too many operands"
         if self._plan(producer, consumer).most_maps > _MAX_MAPS:
             return f"would be computed at more than {_MAX_MAPS} indices for each result"
-        return ""
+        return "a dot would round in two ways" if self._gathers_shared_dot(producer, consumer) else ""
+
+    def _gathers_shared_dot(self, producer: Group, consumer: Group) -> bool:
+        """A gathered element is summed in another order than its row. A label's logit could then exceed the
+        row's maximum."""
+        is_shared = producer.root in self._needed_outside or len(self._readers[producer.root]) > 1
+        return any(
+            any(each.is_gathered for each in maps) and (is_shared or len(maps) > 1)
+            for node, maps in self._plan(producer, consumer).members.items()
+            if node.op.contracts
+        )
 
     def _plan(self, producer: Group, consumer: Group) -> Merge:
         plans = self._plans[consumer]
