@@ -133,7 +133,7 @@ def test_no_gain_is_claimed_for_a_process_in_which_stock_is_slow(tuner, first, m
     def unlucky_at_first(self, archive):
         race = quietest(self, archive)
         stock = race.stock.model_copy(update={"median": race.stock.median + next(delays)})
-        return race.model_copy(update={"stock": stock})
+        return race.model_copy(update={"stock": stock, "noise": 99.0})  # Only the slow race is decided.
 
     monkeypatch.setattr(tuning._Tuning, "_quietest_race", unlucky_at_first)
     job = Job(fusions=dict(first[1].fusions))

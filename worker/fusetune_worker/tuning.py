@@ -218,7 +218,7 @@ class _Tuning:
         if races[0].stock.median > _UNLUCKY * self.baseline.seconds:
             self.lab.restart()
             races.append(self._quietest_race(archive))
-        return min(races, key=lambda race: (not race.is_decided, race.stock.median))
+        return min(races, key=lambda race: race.stock.median)
 
     def _quietest_race(self, archive: bytes) -> Race:
         races: list[Race] = []

@@ -9,6 +9,8 @@ from fusetune_compiler.ir.ops import Op, Role
 from fusetune_compiler.passes.base import PassResult, everywhere
 from fusetune_compiler.passes.fusion.outline import replaced
 
+_SMALL_BYTES = 1 << 20
+
 
 def hoisting(graph: Graph, machine: Machine) -> PassResult:
     return everywhere(graph, lambda region: region.rewrite(_hoisted))
@@ -33,6 +35,7 @@ def _hoisted(loop: Node) -> Node:
 
 def _worth_hoisting(body: Graph) -> tuple[Node, ...]:
     """The last values that are costly and never change, short of being spread over a larger shape."""
+    # The captures come last, and have no results.
     carried = {own for own, result in zip(body.parameters, body.results, strict=False) if own is not result}
     # For each value that never changes, the elements of the largest costly one that it needs.
     costs = {node: 0 for node in body.parameters if node not in carried}
@@ -46,8 +49,14 @@ def _worth_hoisting(body: Graph) -> tuple[Node, ...]:
             own = (each.size for each in node.types if _is_costly(node))
             costs[node] = max((*own, *(costs[operand] for operand in node.operands)), default=0)
 
+    def is_compact(node: Node) -> bool:
+        """Attention's scores or dequantised weights are sooner made again than read from memory."""
+        sources = (each for each in postorder([node], lambda each: each.operands) if each.op is Op.PARAMETER)
+        return node.type.bytes <= max(_SMALL_BYTES, sum(each.type.bytes for each in sources))
+
     def is_worth_it(node: Node) -> bool:
-        return not isinstance(node.result, tuple) and 0 < node.type.size <= costs.get(node, 0)
+        is_costly = not isinstance(node.result, tuple) and 0 < node.type.size <= costs.get(node, 0)
+        return is_costly and is_compact(node)
 
     reached = postorder(body.results, lambda node: () if is_worth_it(node) else node.operands)
     return tuple(filter(is_worth_it, reached))

@@ -23,7 +23,7 @@ from fusetune_compiler.passes.fusion.outline import replaced
 
 _LEAST_ELEMENTS = 1 << 10
 _LONGEST_INTEGERS = 1 << 14
-"""XLA compares integers fast enough to beat the many steps of a longer network."""
+"""XLA compares integers fast enough to beat a longer network, or one whose rows cannot fill a vector."""
 _LANES = 8
 _TOTAL_ORDER = "#stablehlo<comparison_type TOTALORDER>"
 _DIRECTIONS = {f"#stablehlo<comparison_direction {each.name}>": each for each in Direction}
@@ -33,24 +33,32 @@ def sort_expansion(graph: Graph, machine: Machine) -> PassResult:
     def rewrite(region: Graph) -> Graph:
         replacements: dict[Node, Node] = {}
         for node in region.nodes:
-            if node.op is Op.OPAQUE and node["name"] == "stablehlo.sort" and (results := _expanded(node)):
+            if node.op is Op.OPAQUE and node["name"] == "stablehlo.sort":
                 values = region.users[node] if isinstance(node.result, tuple) else [node]
-                replacements |= {value: results[value.attributes.get("index", 0)] for value in values}
+                is_cut_short = all(user.op is Op.SLICE for value in values for user in region.users[value])
+                results = _expanded(node, is_cut_short=is_cut_short and not set(values) & set(region.results))
+                replacements |= {
+                    value: results[value.attributes.get("index", 0)] for value in values if results
+                }
         return replaced(region, replacements)
 
     return PassResult(graph, changed=False) if machine.sorts_fast else everywhere(graph, rewrite)
 
 
-def _expanded(sort: Node) -> tuple[Node, ...]:
+def _expanded(sort: Node, *, is_cut_short: bool) -> tuple[Node, ...]:
     (comparator,), shape = sort.regions, sort.types[0].shape
-    axis = int(sort.attributes.get("dimension", "-1").split()[0]) % len(shape)
+    axis = int(sort.attributes.get("dimension", "-1").split()[0]) % len(shape)  # As in "1 : i64".
     is_large = _LEAST_ELEMENTS <= sort.types[0].size < 1 << 31 and shape[axis] > 1
     if not is_large or sort.captures or any(each.dtype.kind is Kind.OTHER for each in sort.types):
         return ()
     direction, key = _direction(comparator.results[0]), _key(comparator)
     if direction not in (Direction.LT, Direction.GT) or key is None:
         return ()
-    if key.results[0].dtype.is_integer and shape[axis] > _LONGEST_INTEGERS:
+    if is_cut_short and direction is Direction.GT:
+        return ()  # XLA makes a top-k of it.
+    if len(sort.operands) > 1 and sort.attributes.get("is_stable") != "true":
+        return ()  # Users may count on XLA's order of equal keys, though it is not promised.
+    if key.results[0].dtype.is_integer and shape[axis] > min(_LONGEST_INTEGERS, sort.types[0].size // _LANES):
         return ()
     # A producer that is fused twice may round in two ways, and the keys would then be of other values.
     barrier = Node(Op.OPAQUE, sort.operands, sort.result, {"name": "stablehlo.optimization_barrier"})
@@ -60,7 +68,7 @@ def _expanded(sort: Node) -> tuple[Node, ...]:
 
 
 def _direction(test: Node) -> Direction | None:
-    """None unless it orders all values of at most 32 bits."""
+    """None unless it orders all numbers of at most 32 bits."""
     if len(test.operands) != 2 or test.operands[0].dtype.bytes > 4:
         return None
     if test.op is Op.COMPARE and test.operands[0].dtype.is_integer:
@@ -119,5 +127,5 @@ def _network(values: jax.Array, axis: int) -> jax.Array:
     def trip(values: jax.Array, pair: jax.Array) -> tuple[jax.Array, None]:
         return exchange(lax.optimization_barrier(exchange(values, pair[0])), pair[1]), None
 
-    pairs = np.array(masks + [0] * (len(masks) % 2), np.int32).reshape(-1, 2)
+    pairs = np.array(masks + [0] * (len(masks) % 2), np.int32).reshape(-1, 2)  # A mask of 0 moves nothing.
     return lax.scan(trip, values, jnp.asarray(pairs))[0]

@@ -42,6 +42,14 @@ def test_cheap_work_and_work_on_the_state_stay():
     assert hoisted(lambda a, x: (2 * a.T) @ jnp.tanh(x))[0] == []
 
 
+def test_a_value_that_dwarfs_its_sources_stays():
+    def step(a, x):
+        points = jnp.tile(a.ravel(), 9)
+        return x + (jnp.exp(points[:, None] - points) * jnp.tile(x, 81)).mean()
+
+    assert hoisted(step)[0] == []
+
+
 def test_a_value_leaves_both_of_two_nested_loops():
     values, _ = hoisted(lambda a, x: lax.while_loop(lambda y: y[0] < 9, lambda y: y + jnp.exp(a).sum(0), x))
     assert values == [("reduce", (9,))]

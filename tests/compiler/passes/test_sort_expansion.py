@@ -41,26 +41,36 @@ def test_any_length_and_axis(shape, axis):
     assert expands(trace(partial(jnp.argsort, axis=axis), x), x)
 
 
+DESCENDING = """
+    HloModule test
+    greater { a = f32[] parameter(0)  b = f32[] parameter(1)
+      c = f32[] parameter(2)  d = f32[] parameter(3)
+      ROOT test = pred[] compare(c, d), direction=GT, type=TOTALORDER }
+    ENTRY main { x = f32[1100] parameter(0)  y = f32[1100] parameter(1)
+      sorted = (f32[1100], f32[1100]) sort(x, y), dimensions={0}, is_stable=true, to_apply=greater
+"""
+PAIRS = np.arange(1100, dtype="float32"), values(DType.F32, (1100,))
+
+
 def test_a_descending_sort_by_the_second_operand():
-    module = parse("""
-        HloModule test
-        greater { a = f32[] parameter(0)  b = f32[] parameter(1)
-          c = f32[] parameter(2)  d = f32[] parameter(3)
-          ROOT test = pred[] compare(c, d), direction=GT, type=TOTALORDER }
-        ENTRY main { x = f32[1100] parameter(0)  y = f32[1100] parameter(1)
-          ROOT sorted = (f32[1100], f32[1100]) sort(x, y), dimensions={0}, is_stable=true, to_apply=greater }
-    """)
-    assert expands(module, np.arange(1100, dtype="float32"), values(DType.F32, (1100,)))
+    assert expands(parse(DESCENDING + "}"), *PAIRS)
+
+
+def test_a_top_k_stays():
+    top = "order = f32[1100] get-tuple-element(sorted), index=0  top = f32[5] slice(order), slice={[0:5]} }"
+    assert not expands(parse(DESCENDING + top), *PAIRS)
 
 
 @pytest.mark.parametrize(
     ("program", "dtype", "shape"),
     [
         (jnp.sort, DType.F32, (3, 99)),
-        (jnp.sort, DType.S32, (20000,)),
+        (jnp.sort, DType.S32, (8, 20000)),
+        (jnp.sort, DType.S32, (4, 2000)),
+        (partial(jnp.argsort, stable=False), DType.F32, (2000,)),
         (lambda x: lax.sort((x, -x[::-1]), num_keys=2), DType.F32, (2000,)),
     ],
-    ids=["small", "long integers", "two keys"],
+    ids=["small", "long integers", "few rows of integers", "unstable", "two keys"],
 )
 def test_other_sorts_stay(program, dtype, shape):
     x = values(dtype, shape, "ties")

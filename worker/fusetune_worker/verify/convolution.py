@@ -22,7 +22,9 @@ def _convolve(node: Node, source: jax.Array, kernel: jax.Array) -> jax.Array:
     dtype, groups = node.dtype.numpy, node["feature_group_count"] * node["batch_group_count"]
     batch, features, *places = (node.shape[axis] for axis in node["output_dimensions"])
     source = jnp.moveaxis(source.transpose(node["input_dimensions"]), 1, -1).astype(dtype)
-    source = jnp.concatenate(jnp.split(source, node["batch_group_count"]), axis=-1)
+    _, *image, depth = source.shape
+    source = jnp.moveaxis(source.reshape(node["batch_group_count"], batch, *image, depth), 0, -2)
+    source = source.reshape(batch, *image, node["batch_group_count"] * depth)
     kernel = kernel.transpose(node["kernel_dimensions"]).astype(dtype)
     _, channels, *window = kernel.shape
 
