@@ -128,7 +128,7 @@ def test_a_spent_budget_gives_a_usable_result_that_a_larger_one_continues(tuner,
 
 
 def test_no_gain_is_claimed_for_a_process_in_which_stock_is_slow(tuner, first, monkeypatch):
-    quietest, delays = tuning._Tuning._quietest_race, iter([1000, 0])
+    quietest, delays = tuning._Tuning._quietest_race, iter([1e6, 0])
 
     def unlucky_at_first(self, archive):
         race = quietest(self, archive)
@@ -137,7 +137,7 @@ def test_no_gain_is_claimed_for_a_process_in_which_stock_is_slow(tuner, first, m
 
     monkeypatch.setattr(tuning._Tuning, "_quietest_race", unlucky_at_first)
     job = Job(fusions=dict(first[1].fusions))
-    assert tune(tuner, lower(attraction, points()), job).config.stock.median < 1000
+    assert tuner.tune(lower(attraction, points()), TuneOptions(), job).config.stock.median < 1000
 
 
 def test_a_module_with_nothing_to_fuse_comes_back_as_it_was(tuner):

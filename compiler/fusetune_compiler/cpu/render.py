@@ -1,5 +1,6 @@
 """Renders a routine of a tile program as an LLVM function."""
 
+import itertools
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -113,16 +114,23 @@ class _SweepWriter:
         self._body(Frame(self._context, indices, spans), body)
 
     def _body(self, frame: Frame, body: Sequence[Statement]) -> None:
-        for statement in body:
+        dots: list[Iterator[None]] = []
+        for statement in (*body, None):
+            if not isinstance(statement, Let | Accumulate):
+                # Dots take turns, so that an operand which they share does not stay in registers for long.
+                list(itertools.zip_longest(*dots))
+                dots = []
             match statement:
                 case Let(term, definition):
                     frame.definitions[term] = definition
+                case Accumulate(reduction) if reduction.factors:
+                    dots.append(self._accumulate(frame, reduction))
                 case Store():
                     self._store(frame, statement)
                 case Open(reduction):
                     self._open(frame, reduction)
                 case Accumulate(reduction):
-                    self._accumulate(frame, reduction)
+                    list(self._accumulate(frame, reduction))
                 case Close(reduction):
                     self._close(frame, reduction)
                 case Loop():
@@ -201,7 +209,8 @@ class _SweepWriter:
             (place, [Accumulator(combiner, chunked=chunked) for _ in chains]) for place in places
         ]
 
-    def _accumulate(self, frame: Frame, reduction: Reduction) -> None:
+    def _accumulate(self, frame: Frame, reduction: Reduction) -> Iterator[None]:
+        """Pauses after each register."""
         combiner, lane = self._combiner(reduction), self._context.tiling.lane
         batches: dict[Accumulator, list[Values]] = defaultdict(list)
         in_words = is_in_words(reduction)
@@ -221,6 +230,7 @@ class _SweepWriter:
                     accumulator.add(values)  # Straight in, as one fused multiply-add.
                 else:
                     batches[accumulator].append(values)  # Sums are more exact as trees.
+                yield
         for accumulator, batch in batches.items():
             accumulator.add(combiner.tree(batch))
 
