@@ -122,6 +122,15 @@ def scanned(x, weights):
     return lax.scan(lambda h, w: (jnp.tanh(h @ w / 8), h.sum(-1)), x, weights)
 
 
+def pixels(x):
+    return jnp.stack([x[..., 2], x[..., 0] + x[..., 1], x[..., 0]], -1), x[..., 1]
+
+
+def limited(x):
+    limits = 0.0, -0.0, 6.0, -2.5, jnp.inf, jnp.nan
+    return [extremum(x, limit) for extremum in (jnp.maximum, jnp.minimum) for limit in limits]
+
+
 def threefry(key):
     return jax.random.bits(jax.random.wrap_key_data(key), (37, 29))
 
@@ -135,6 +144,7 @@ ELEMENTWISE = [
     *(Case(f"transcendentals_{t}", f"{t}[131]", transcendentals) for t in FLOATS),
     *(Case(f"bitwise_{t}", f"{t}[5,71]:special {t}[5,71]:special", bitwise) for t in INTEGERS),
     *(Case(f"convert_{t}", f"{t}[149]:special", conversions) for t in ("f32", "bf16", "s64", "u8", "pred")),
+    Case("constant_limits", "f32[149]:special", limited),
     Case("booleans", "pred[9,77] pred[77]", lambda x, y: (x & y, x ^ ~y, x.any(1), x.all(0), x.sum())),
     Case("scalars", "f32[] f32[]", lambda x, y: x * y + 1),
     Case("broadcasts", "f32[13,1,19] f32[11,1] f32[]", lambda x, y, z: x * y + z),
@@ -158,6 +168,7 @@ MOVEMENT = [
     Case("concatenate_minor", "f32[9,5] f32[9,37] f32[9,1]", lambda *x: jnp.concatenate(x, 1) * 2),
     Case("concatenate_major", "s16[3,41] s16[18,41]", lambda *x: jnp.concatenate(x).T),
     Case("interleave", "f32[7,43] f32[7,43]", lambda x, y: jnp.stack([x, y], -1).reshape(7, 86)),
+    *(Case(f"pixels_{t}", f"{t}[5,75,3]", pixels) for t in ("f32", "bf16", "u8")),
     Case("roll", "f32[11,97]", lambda x: jnp.roll(x, (3, -40), (0, 1))),
     Case("rope", "f32[29,3,48] f32[29,24]", rope),
     Case("pad_edges", "f32[9,37] f32[]", lambda x, v: lax.pad(x, v, [(2, 1, 0), (19, 5, 0)])),

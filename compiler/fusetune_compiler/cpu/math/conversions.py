@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fusetune_compiler.cpu.math.primitives import literal, register_type
+from fusetune_compiler.cpu.math.primitives import I32, literal, register_type
 from fusetune_compiler.cpu.math.value import Value, where
 from fusetune_compiler.ir.types import DType
 
@@ -10,6 +10,9 @@ from fusetune_compiler.ir.types import DType
 def _saturate(x: Value, dtype: DType) -> Value:
     """Truncate to an integer, NaN to 0. LLVM's own saturating conversion goes lane by lane on x86."""
     limits = np.iinfo(dtype.numpy)
+    if dtype.bytes < 4:  # Both limits are exact, and selects are cheaper before narrowing.
+        clamped = where(x.is_nan(), 0, x.at_least(limits.min).at_most(limits.max))
+        return clamped.cast("fptosi", I32).cast("trunc", register_type(dtype))
     inside = x.at_least(limits.min).cast("fptosi" if limits.min else "fptoui", register_type(dtype))
     return where(x < limits.max + 1, inside, where(x.is_nan(), 0, inside.like(limits.max)))
 

@@ -3,21 +3,32 @@
 import math
 
 from fusetune_compiler.cpu.math import avx512
+from fusetune_compiler.cpu.math.primitives import Uniform
 from fusetune_compiler.cpu.math.routines import routine, unless
 from fusetune_compiler.cpu.math.value import Value, where
 
 
 def _extremum(x: Value, y: Value, *, largest: bool) -> Value:
-    if x.isa.has_avx512:
-        return where(x.compare("uno", y), math.nan, avx512.extremum(x, y, largest=largest))
     if not x.isa.is_x86:
         return x.call("maximum" if largest else "minimum", y)
+    for value, other in ((x, y), (y, x)):
+        if isinstance(other.llvm, Uniform) and _is_plain(limit := other.llvm.number):
+            if largest:
+                return value.at_least(limit) if limit else where(value <= 0, 0, value)
+            return value.at_most(limit)
+    if x.isa.has_avx512:
+        return where(x.compare("uno", y), math.nan, avx512.extremum(x, y, largest=largest))
     # x86 returns its second operand on a tie or a NaN, so the two orders between them see both zeros.
     relation = ">" if largest else "<"
     one, other = (where(a.compare(relation, b), a, b).bits() for a, b in ((x, y), (y, x)))
     if largest:
         return ((one & other) | x.compare("uno", y).cast("sext", one.element)).as_float()
     return (one | other).as_float()
+
+
+def _is_plain(limit: float) -> bool:
+    """Neither a NaN, nor a number that the processor may take for -0."""
+    return (limit >= 0 and math.copysign(1, limit) > 0) or limit <= -(2.0**-126)
 
 
 def maximum(x: Value, y: Value) -> Value:

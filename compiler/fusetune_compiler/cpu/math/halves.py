@@ -44,8 +44,7 @@ def narrow(x: Value, dtype: DType, *, may_flush: bool) -> Value:
         return avx512.narrow_to_bf16(x)
     x = x.as_signed(False)
     if dtype is DType.BF16:
-        quiet = x.bits() | 0x0040_0000
-        return (where(x.is_nan(), quiet, _to_nearest(x.bits(), 16)) >> 16).cast("trunc", I16)
+        return ((_to_nearest(x.bits(), 16) | x.is_nan().cast("sext", I32)) >> 16).cast("trunc", I16)
     magnitude = abs(x).at_most(2.0**16)
     normal = _to_nearest(magnitude.bits() - _F16_REBIAS, 13) >> 13
     # The last place of 0.5 is the smallest f16, so the addition rounds to a count of those.

@@ -25,16 +25,18 @@ def shaped(element: ir.Type, lanes: int | None) -> ir.Type:
     return element if lanes is None else ir.VectorType(element, lanes)
 
 
-def _spelled(vector: ir.VectorType, text: str) -> ir.Value:
+class Uniform(ir.FormattedConstant):  # type: ignore[misc]
     """A vector constant as text: llvmlite would build and print an object for each lane."""
-    constant = ir.FormattedConstant(vector.element, text)
-    constant.type = vector
-    return constant
+
+    def __init__(self, scalar: ir.Constant, lanes: int) -> None:
+        super().__init__(scalar.type, f"splat ({scalar})")
+        self.type = ir.VectorType(scalar.type, lanes)
+        self.number: float = scalar.constant
 
 
 def literal(value: float, element: ir.Type, lanes: int | None = None) -> ir.Value:
     scalar = ir.Constant(element, int(value) if isinstance(element, ir.IntType) else float(value))
-    return scalar if lanes is None else _spelled(ir.VectorType(element, lanes), f"splat ({scalar})")
+    return scalar if lanes is None else Uniform(scalar, lanes)
 
 
 def intrinsic(
