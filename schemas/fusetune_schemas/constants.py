@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Final
 
-CODEGEN_EPOCH = 3
+CODEGEN_EPOCH = 4
 """Part of every cache key. Raise it whenever a fix changes what kernels compute."""
 
 FORMAT_VERSION: Final = 1

@@ -60,7 +60,9 @@ class CpuSpace:
         self.program = cache(self._lower)
 
     def seeds(self) -> Sequence[Knobs]:
-        return list(map(asdict, distinct(candidates.seeds(self._formula, self._threads), self._source)))
+        return list(
+            map(asdict, distinct(candidates.seeds(self._formula, self._isa, self._threads), self._source))
+        )
 
     def neighbours(self, knobs: Knobs) -> Sequence[Knobs]:
         here = Schedule(**knobs)

@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from fusetune_compiler.cpu.chunks import LONGEST_SUM
+from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.knobs import Packing, Schedule
+from fusetune_compiler.cpu.staging import runs_across
 from fusetune_compiler.tiles.formula import Formula
 from fusetune_compiler.tiles.nests import streamed_axis, work
 from fusetune_compiler.tiles.terms import Reduction, find, outermost_dots, points, walk
@@ -14,19 +16,28 @@ ONE_THREAD = 1 << 19
 """Element operations that one thread finishes before a second has woken up."""
 _SURELY_BUSY = 16
 _LONG_COLUMN = 1024
-_WIDE_ROW = 128
+_LONG_DOT = _WIDE_ROW = 128
 UNCACHED = 8 << 20
 """Results this large may bypass the cache. Smaller ones should be there for whoever reads them next."""
 
 
-def seeds(formula: Formula, threads: int) -> list[Schedule]:
+def seeds(formula: Formula, isa: Isa, threads: int) -> list[Schedule]:
     workers = threads if work(walk(formula.stores)) > ONE_THREAD else 1
     if not outermost_dots(formula.stores):
         column = LONGEST_SUM if _has_wide_rows(formula) else Schedule.column
         first = Schedule(workers, column=column, piece=column * _has_long_columns(formula))
         return [first, replace(first, pipeline=0), replace(first, lane=1)]
     first = Schedule(workers)
-    return [first, replace(first, vectors=3, swap=1), replace(first, lane=1), replace(first, skip=0, words=0)]
+    found = [
+        first,
+        replace(first, vectors=3, swap=1),
+        replace(first, lane=1),
+        replace(first, skip=0, words=0),
+    ]
+    if _has_transposed_dot(formula):
+        # Packing pays sooner with narrow vectors. With both operands packed, blocks stream from any cache.
+        found.insert(int(isa.has_avx512), replace(first, packing=Packing.STRIDED.value, cache=2048))
+    return found
 
 
 def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
@@ -46,6 +57,7 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
         "dot_grain": (1, 2, 8, 32),
         "grain": (1, 2, 8, 32),
         "vectors": (2, 3, 4, 8) if has_dots else (1, 2, 4, 8),
+        "joined": (1, 2, 4),
         "packing": tuple(map(int, Packing)),
         "cache": (128, 256, 512, 2048),
         "prefetch": (0, 1),
@@ -65,6 +77,15 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
             [each for each in values if each > current],
         )
         yield from (replace(here, **{name: value}) for value in (*below[-1:], *above[:1]))
+
+
+def _has_transposed_dot(formula: Formula) -> bool:
+    """Whether both operands of a long dot are read down their columns, as in a weight's gradient."""
+    return any(
+        points(dot.bound) >= _LONG_DOT
+        and all(runs_across(dot, each) and not find(Reduction, [each]) for each in dot.factors)
+        for dot in outermost_dots(formula.stores)
+    )
 
 
 def _has_long_columns(formula: Formula) -> bool:

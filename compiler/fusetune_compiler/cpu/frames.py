@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 from llvmlite import ir
 
 from fusetune_compiler.cpu.flow import at_end_of
+from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.indices import Indices, Lanes, Register, resized
 from fusetune_compiler.cpu.math import Arithmetic
 from fusetune_compiler.cpu.math.primitives import register_type, splat
-from fusetune_compiler.cpu.memory import WINDOW, Address, transposed
+from fusetune_compiler.cpu.memory import WINDOW, Address
+from fusetune_compiler.cpu.shuffles import transposed
 from fusetune_compiler.indexing.expr import Expr, runtime
 from fusetune_compiler.indexing.maps import Constraint
 from fusetune_compiler.ir.ops import Op
@@ -44,6 +46,7 @@ class Context:
     """What stays the same throughout a sweep."""
 
     builder: ir.IRBuilder
+    isa: Isa
     arithmetic: Arithmetic
     pointers: Mapping[Buffer, ir.Value]
     tiling: Tiling
@@ -105,7 +108,8 @@ class Frame:
             self.registers[spread] = splat(context.builder, self.registers[key], context.width)
         return self.registers[spread]
 
-    def store(self, store: Store, *, streaming: bool) -> None:
+    def store(self, store: Store) -> Iterator[tuple[Address, ir.Value]]:
+        """The registers to write, each computed only when it is asked for."""
         lane, arithmetic = self.context.tiling.lane, self.context.arithmetic
 
         def stored(place: Place) -> ir.Value:
@@ -116,18 +120,19 @@ class Frame:
         across = self._transposed_along(store)
         for place in self.places(store.axes):
             if across is None:
-                self.address(store, place, lane).store(stored(place), streaming=streaming)
+                yield self.address(store, place, lane), stored(place)
             elif lane and place[across] % self.context.width == 0:
                 columns = transposed(
                     self.context.builder, [stored(each) for each in self._along(across, place)]
                 )
                 for each, column in zip(self._along(lane, place), columns, strict=False):
-                    self.address(store, each, across).store(column, streaming=streaming)
+                    yield self.address(store, each, across), column
 
     def address(self, access: Access, place: Place, lane: Axis | None, ahead: int = 0) -> Address:
         lanes = self.lanes(lane, place) if lane and lane in access.axes else None
         position = self._locate(access.offset, place, lane) + ahead
-        return Address(self.indices, access.buffer, self.context.pointers[access.buffer], position, lanes)
+        base = self.context.pointers[access.buffer]
+        return Address(self.indices, self.context.isa, access.buffer, base, position, lanes)
 
     def _key(self, term: Term, place: Place) -> tuple[Term, tuple[int, ...]]:
         return term, tuple(place[axis] for axis in self.context.tiling.tile if axis in term.axes)

@@ -33,6 +33,10 @@ class Isa:
     def has_avx512(self) -> bool:
         return {"avx512f", "avx512bw", "avx512dq", "avx512vl"} <= self.features
 
+    def masks_loads_of(self, element_bytes: int) -> bool:
+        """Otherwise LLVM loads the lanes one by one."""
+        return self.has_avx512 or ("avx2" in self.features and element_bytes >= 4)
+
     @property
     def vector_bytes(self) -> int:
         return 64 if self.has_avx512 else 32 if "avx2" in self.features else 16

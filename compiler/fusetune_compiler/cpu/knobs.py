@@ -10,7 +10,9 @@ class Packing(IntEnum):
 
     NONE = 0
     VECTORS = 1
-    BOTH = 2
+    STRIDED = 2
+    """The other too, if each step of the contraction takes it to another row."""
+    BOTH = 3
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Schedule:
     """The axis that vectors run along, by its rank in the cost model's order."""
     vectors: int = 4
     """Registers in a tile, along the lane axis."""
+    joined: int = 4
+    """Registers that go through costly ops side by side, unless they are AVX-512's."""
     rows: int = 1
     """The tile along the next axis out; in a dot, along the contracted axis."""
     swap: int = 0

@@ -1,6 +1,7 @@
 """A routine's local buffers: their shapes, and their places in a worker's memory."""
 
 import itertools
+import math
 
 from fusetune_compiler.cpu.host import CACHE_LINE
 from fusetune_compiler.indexing.expr import Expr, flatten
@@ -38,6 +39,11 @@ class Locals:
                 (self._grid.position(axis) // tile[axis], -(-self._grid.span(axis) // tile[axis]))
                 for axis in spanned
             ]
+            # Several panels are written side by side, so they need the same care.
+            *_, panels, steps = 1, 1, *(extent for _, extent in index)
+            step_bytes = math.prod(tile[axis] for axis in axes) * dtype.bytes
+            if min(panels, steps) > 1 and not steps * step_bytes % (4 * _LONG_ROW):
+                index[-1] = index[-1][0], steps + 1
             inner = sorted(axes, key=lambda axis: (axis is tiling.lane, -axes.index(axis)))
             index += [(axis.expr % tile[axis], tile[axis]) for axis in inner]
         positions, shape = [expr for expr, _ in index], [extent for _, extent in index]

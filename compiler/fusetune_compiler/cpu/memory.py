@@ -1,11 +1,13 @@
 """Moves one register to or from memory, by the cheapest instructions that its offsets allow."""
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 from llvmlite import ir
 
 from fusetune_compiler.cpu.flow import POINTER, VOID, offset
+from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.indices import Indices, Lanes, vector_of
 from fusetune_compiler.cpu.math.primitives import (
     F32,
@@ -17,6 +19,7 @@ from fusetune_compiler.cpu.math.primitives import (
     shuffle,
     splat,
 )
+from fusetune_compiler.cpu.shuffles import concatenated, widened
 from fusetune_compiler.indexing.expr import Expr
 from fusetune_compiler.indexing.maps import Constraint
 from fusetune_compiler.tiles.terms import Buffer, Memory
@@ -30,6 +33,7 @@ class Address:
     """Where a register's elements are. Values here are of the buffer's `memory_type`."""
 
     indices: Indices
+    isa: Isa
     buffer: Buffer
     base: ir.Value
     offset: Expr
@@ -69,16 +73,33 @@ class Address:
                 builder, f"llvm.masked.gather.{_mangled(vector)}.v{lanes.width}p0", vector, arguments
             )
         start, places, size = window
-        vector = ir.VectorType(self._element, size)
-        if (mask := self._window_mask(start, range(max(places) + 1), size)) is None:
-            value = builder.load(self._pointer(start), typ=vector, align=self.buffer.type.dtype.bytes)
-        else:
-            arguments = [self._nearby_pointer(start, size), mask, vector(None)]
-            value = intrinsic(builder, f"llvm.masked.load.{_mangled(vector)}.p0", vector, arguments)
-            value = _fenced(builder, value, size * self.buffer.type.dtype.bytes)
         if places == list(range(lanes.active)):
-            return value
+            return self._load_run(start, lanes.active, size)
+        # Loads that take turns in one run of memory each read all of it, which LLVM then does once.
+        before = start.constant % (size // lanes.width)
+        ends = start - before, start - before + size - 1
+        if before + max(places) < size and all(self._inside(end).always for end in ends):
+            value, places = self._load_run(ends[0], size, size), [place + before for place in places]
+        else:
+            value = self._load_run(start, max(places) + 1, size)
         return shuffle(builder, value, value, places + [0] * (lanes.width - lanes.active))
+
+    def _load_run(self, start: Expr, length: int, size: int) -> ir.Value:
+        """`length` neighbours, at the front of `size` lanes."""
+        builder, alignment = self._builder, self.buffer.type.dtype.bytes
+        if not self._guarded and (length == size or not self.isa.masks_loads_of(alignment)):
+            value = builder.load(
+                self._pointer(start), typ=ir.VectorType(self._element, length), align=alignment
+            )
+            return widened(builder, value, size)
+        vector = ir.VectorType(self._element, size)
+        arguments = [
+            self._nearby_pointer(start, size),
+            self._window_mask(start, range(length), size),
+            vector(None),
+        ]
+        value = intrinsic(builder, f"llvm.masked.load.{_mangled(vector)}.p0", vector, arguments)
+        return _fenced(builder, value, size * alignment)
 
     def store(self, value: ir.Value, *, streaming: bool = False) -> None:
         """`streaming` bypasses the caches where a whole aligned register is written."""
@@ -95,14 +116,39 @@ class Address:
         if places != list(range(lanes.active)):
             sources = {place: lane for lane, place in enumerate(places)}
             value = shuffle(builder, value, value, (sources.get(place, 0) for place in range(size)))
-        if (mask := self._window_mask(start, places, size)) is not None:
+        if self._guarded or (len(places) < size and self.isa.has_avx512):
             name = f"llvm.masked.store.{_mangled(value.type)}.p0"
-            intrinsic(builder, name, VOID, [value, self._pointer(start), mask])
+            intrinsic(
+                builder, name, VOID, [value, self._pointer(start), self._window_mask(start, places, size)]
+            )
+        elif len(places) < size:
+            # AVX2's masked stores take AMD's processors longer than a store for each lane.
+            for run in _runs(places):
+                builder.store(
+                    shuffle(builder, value, value, run), self._pointer(start + run[0]), align=alignment
+                )
         elif streaming and not (start % size).high:
             instruction = builder.store(value, self._pointer(start), align=min(64, size * alignment))
             instruction.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
         else:
             builder.store(value, self._pointer(start), align=alignment)
+
+    @property
+    def stride(self) -> int | None:
+        """From each lane to the next."""
+        return self.offset.stride(self.lanes.variable) if self.lanes else None
+
+    def store_interleaved(self, values: Sequence[ir.Value], *, streaming: bool) -> None:
+        """One value here, and one at each of the addresses that follow until the next lane's."""
+        assert self.lanes and len(values) == self.stride
+        count, (width, active) = len(values), astuple(self.lanes)
+        joined = concatenated(self._builder, values)
+        start, _ = self.lanes.split(self.offset)
+        for first in range(0, count * active, width):
+            sources = (place % count * width + place // count for place in range(first, first + width))
+            lanes = Lanes(width, min(width, count * active - first))
+            run = replace(self, offset=start + first + lanes.variable.expr, lanes=lanes)
+            run.store(shuffle(self._builder, joined, joined, sources), streaming=streaming)
 
     def prefetch(self) -> None:
         """Prefetching never faults, so the offset may be anything."""
@@ -134,12 +180,13 @@ class Address:
         first = min(pattern)
         return shared + first, [place - first for place in pattern], (span // lanes.width + 1) * lanes.width
 
-    def _window_mask(self, start: Expr, places: Sequence[int], size: int) -> ir.Value | None:
-        mask = vector_of(I1, [place in places for place in range(size)])
-        if self._guarded:
-            every = Lanes(size, size)
-            return self._builder.and_(mask, self._in_bounds(start + every.variable.expr, every))
-        return mask if len(places) < size else None
+    def _window_mask(self, start: Expr, places: Sequence[int], size: int) -> ir.Value:
+        mask, every = vector_of(I1, [place in places for place in range(size)]), Lanes(size, size)
+        return (
+            self._builder.and_(mask, self._in_bounds(start + every.variable.expr, every))
+            if self._guarded
+            else mask
+        )
 
     def _lane_mask(self, lanes: Lanes) -> ir.Value:
         mask = vector_of(I1, [lane < lanes.active for lane in range(lanes.width)])
@@ -171,14 +218,7 @@ def _mangled(vector: ir.VectorType) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
-def transposed(builder: ir.IRBuilder, rows: Sequence[ir.Value]) -> list[ir.Value]:
-    """The columns of a square of registers whose first rows are `rows`: as many perfect shuffles as the
-    width has bits."""
-    width = rows[0].type.count
-    blank = rows[0].type(ir.Undefined)
-    square = [*rows, *[blank] * (width - len(rows))]
-    halves = [[start + lane // 2 + lane % 2 * width for lane in range(width)] for start in (0, width // 2)]
-    for _ in range(width.bit_length() - 1):
-        pairs = zip(square[: width // 2], square[width // 2 :], strict=True)
-        square = [blank if a is blank else shuffle(builder, a, b, half) for a, b in pairs for half in halves]
-    return square
+def _runs(places: Sequence[int]) -> list[list[int]]:
+    """The stretches of neighbours among `places`."""
+    groups = itertools.groupby(enumerate(sorted(places)), key=lambda pair: pair[1] - pair[0])
+    return [[place for _, place in group] for _, group in groups]

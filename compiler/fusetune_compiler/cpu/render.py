@@ -15,6 +15,7 @@ from fusetune_compiler.cpu.chunks import chunkings
 from fusetune_compiler.cpu.frames import Context, Frame, Place, Span
 from fusetune_compiler.cpu.host import CACHE_LINE, Isa
 from fusetune_compiler.cpu.indices import Indices
+from fusetune_compiler.cpu.interleaving import Interleaver
 from fusetune_compiler.cpu.locals import local_layout
 from fusetune_compiler.cpu.math import Arithmetic
 from fusetune_compiler.cpu.math.primitives import I64, intrinsic
@@ -73,7 +74,7 @@ def render(module: ir.Module, name: str, routine: Routine, isa: Isa, hints: Hint
 
     def write(hints: Hints) -> None:
         for sweep in routine.sweeps:
-            context = Context(builder, arithmetic, pointers, sweep.tiling, sweep.tiling.width)
+            context = Context(builder, isa, arithmetic, pointers, sweep.tiling, sweep.tiling.width)
             _SweepWriter(context, sweep, routine.grid, hints).write(
                 Indices(builder, indices.known.new_child())
             )
@@ -89,6 +90,11 @@ def render(module: ir.Module, name: str, routine: Routine, isa: Isa, hints: Hint
     write(replace(hints, streaming=False))
     builder.ret_void()
     return function
+
+
+def _by_turns(dots: Sequence[Iterator[None]]) -> None:
+    """Finish writing dots that share a loop. By turns, an operand of them all soon leaves its register."""
+    list(itertools.zip_longest(*dots))
 
 
 class _SweepWriter:
@@ -114,27 +120,28 @@ class _SweepWriter:
         self._body(Frame(self._context, indices, spans), body)
 
     def _body(self, frame: Frame, body: Sequence[Statement]) -> None:
-        dots: list[Iterator[None]] = []
-        for statement in (*body, None):
+        stores, dots = Interleaver(streaming=self._hints.streaming), list[Iterator[None]]()
+        for statement in body:
             if not isinstance(statement, Let | Accumulate):
-                # Dots take turns, so that an operand which they share does not stay in registers for long.
-                list(itertools.zip_longest(*dots))
-                dots = []
+                _by_turns(dots)
             match statement:
                 case Let(term, definition):
                     frame.definitions[term] = definition
-                case Accumulate(reduction) if reduction.factors:
-                    dots.append(self._accumulate(frame, reduction))
                 case Store():
-                    self._store(frame, statement)
+                    self._store(frame, statement, stores)
                 case Open(reduction):
                     self._open(frame, reduction)
+                case Accumulate(reduction) if reduction.factors:
+                    dots.append(self._accumulate(frame, reduction))
                 case Accumulate(reduction):
                     list(self._accumulate(frame, reduction))
                 case Close(reduction):
                     self._close(frame, reduction)
                 case Loop():
+                    stores.flush()
                     self._loop(frame, statement)
+        _by_turns(dots)
+        stores.flush()
 
     def _loop(self, frame: Frame, loop: Loop) -> None:
         axis, tile = loop.axis, self._context.tiling.tile[loop.axis]
@@ -183,14 +190,15 @@ class _SweepWriter:
             stop = intrinsic(self._builder, "llvm.smin.i64", I64, [stop, I64(segment.count)])
         return start, stop
 
-    def _store(self, frame: Frame, store: Store) -> None:
+    def _store(self, frame: Frame, store: Store, stores: Interleaver) -> None:
         final = store.buffer.memory is Memory.OUTPUT
         # The output may share an input's buffer, so loads that come first in the text cannot wait.
         for term in list(frame.definitions) if final else ():
             if isinstance(term, Load) and term.offset is store.offset:
                 for place in frame.places(term.axes):
                     frame.value(term, place)
-        frame.store(store, streaming=final and self._hints.streaming)
+        for address, value in frame.store(store):
+            stores.store(address, value)
 
     def _combiner(self, reduction: Reduction) -> Combiner:
         context = self._context
@@ -225,7 +233,10 @@ class _SweepWriter:
                     values = combiner.masked(values, frame.lanes(lane, place), neutral)
                     accumulator = chains[step[lane] // self._context.width % len(chains)]
                 if in_words:
-                    accumulator.set((multiply_add(self._builder, reduction, accumulator.get()[0], values),))
+                    (total,) = accumulator.get()
+                    accumulator.set(
+                        (multiply_add(self._builder, self._context.isa, reduction, total, values),)
+                    )
                 elif reduction.factors:
                     accumulator.add(values)  # Straight in, as one fused multiply-add.
                 else:

@@ -14,6 +14,7 @@ from functools import cache
 from fusetune_compiler.cpu.knobs import Packing, Schedule
 from fusetune_compiler.cpu.tiling import unit_cost
 from fusetune_compiler.ir.graph import postorder
+from fusetune_compiler.tiles.nests import streamed_axis
 from fusetune_compiler.tiles.program import Grid, Let, Open, Sweep, Tiling, statements
 from fusetune_compiler.tiles.terms import (
     Axis,
@@ -49,7 +50,7 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
             needless = (loop.axis for loop in loops if loop.axis not in term.axes)
             trips = math.prod(-(-grid.span(axis) // sweep.tiling.tile[axis]) for axis in needless)
             repeats[term] = max(trips, repeats.get(term, 1))
-    factors = {factor for dot in find(Reduction, stores) for factor in dot.factors}
+    factors = {factor: dot for dot in find(Reduction, stores) for factor in dot.factors}
     waiting = following(find(Reduction, stores), walk(stores))
 
     # What this sweep is there to stage needs no earlier one, unless the sweep also builds on it.
@@ -60,11 +61,16 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
         local = term in being_staged or (isinstance(term, Load) and term.buffer.memory is Memory.LOCAL)
         return not (local or isinstance(term, Store | Reduction) or term.axes.isdisjoint(sweep.tiling.tile))
 
+    def least_packing(factor: Term) -> Packing:
+        if lane in factor.axes:
+            return Packing.VECTORS
+        return Packing.STRIDED if runs_across(factors[factor], factor) else Packing.BOTH
+
     def wasteful(term: Term) -> bool:
         count = repeats.get(term.reduction if isinstance(term, Result) else term, 1)
         if term in factors and not isinstance(term, Load):
             return count > 1 or lane not in term.axes
-        if term in factors and schedule.packing >= (Packing.VECTORS if lane in term.axes else Packing.BOTH):
+        if term in factors and schedule.packing >= least_packing(term):
             least = (
                 _WORTH_PACKING_CACHED
                 if points(term.axes) * term.dtype.bytes < _CACHED_BYTES
@@ -86,6 +92,11 @@ def worth_staging(sweep: Sweep, stores: Sequence[Store], grid: Grid, schedule: S
     # A reduction that the earlier sweep computes anyway should not be computed again in this one.
     known = set(find(Result, topmost(wasteful)))
     return topmost(lambda term: term in known or wasteful(term))
+
+
+def runs_across(dot: Reduction, factor: Term) -> bool:
+    """Whether the operand lies in memory along an axis that the dot keeps."""
+    return streamed_axis([factor]) in dot.axes
 
 
 def crowding_dots(stores: Sequence[Store], most: int) -> list[Term]:

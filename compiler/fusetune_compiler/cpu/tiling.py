@@ -9,6 +9,7 @@ from fusetune_compiler.cpu.indices import Lanes
 from fusetune_compiler.cpu.knobs import Schedule
 from fusetune_compiler.cpu.memory import WINDOW
 from fusetune_compiler.indexing.expr import Expr, Remainder, Variable
+from fusetune_compiler.ir.ops import Op
 from fusetune_compiler.tiles.nests import ordered_axes
 from fusetune_compiler.tiles.program import Grid, Tiling
 from fusetune_compiler.tiles.terms import (
@@ -30,6 +31,7 @@ _TRANSPOSE, _GATHER, _FOLD = 6, 24, 10
 _MOST_ROWS = 12
 """Beyond this, a register block's rows run out of address registers."""
 _SHORT_LOOP = 16
+_MOST_LANES = 32
 _LARGE_BODY = 200
 """The cost of an element above which unrolling gains nothing."""
 
@@ -138,6 +140,8 @@ def along(lane: Axis, stores: Sequence[Store], grid: Grid, isa: Isa, schedule: S
         wanted = _dot_tile(dots, lane, width, grid, isa, schedule)
     else:
         wanted = _plain_tile(prominent, order, lane, width, schedule)
+        if schedule.joined > 1 and not isa.has_avx512 and _gains_by_joining(terms, prominent, lane):
+            width = wanted[lane] = _joined_width(width, min(schedule.joined * width, limit))
     wanted[lane] = (
         min(wanted[lane], limit) if limit == grid.span(lane) else _divisor(limit, wanted[lane], width)
     )
@@ -148,6 +152,19 @@ def along(lane: Axis, stores: Sequence[Store], grid: Grid, isa: Isa, schedule: S
         return _divisor(window.granule, size, width if axis is lane else 1) if window else size
 
     return Tiling({axis: fitted(axis) for axis in order}, lane, width)
+
+
+def _gains_by_joining(terms: Iterable[Term], large: Sequence[Term], lane: Axis) -> bool:
+    """Whether long chains of arithmetic or narrow stores are all that a loop waits for."""
+    is_long = any(isinstance(term, Apply) and term.op.cost >= Op.DIVIDE.cost for term in large)
+    is_narrow = any(isinstance(term, Store) and term.dtype.bytes < 4 for term in large)
+    return (is_long or is_narrow) and all(unit_cost(t, lane) == 1 for t in terms if isinstance(t, Access))
+
+
+def _joined_width(width: int, most: int) -> int:
+    """Several registers as one vector. LLVM then does each op for all of them in a row, which hides its
+    latency and loads its constants once."""
+    return max(width, 1 << (min(most, _MOST_LANES).bit_length() - 1))
 
 
 def _divisor(whole: int, most: int, multiple: int) -> int:

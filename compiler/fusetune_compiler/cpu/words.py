@@ -58,11 +58,22 @@ class _Instruction:
 
 
 _BYTES = DType.U8, DType.S8
+_PAIRS = _Instruction("avx2.pmadd.wd", "avx2", DType.S32, (*_BYTES, DType.S16), (DType.S16,) * 2, I16)
+"""It takes no running total, and only AVX2's registers."""
 _INSTRUCTIONS = (
     _Instruction("avx512bf16.dpbf16ps", "avx512bf16", DType.F32, (DType.BF16,), (DType.BF16,) * 2, BFLOAT),
     _Instruction("avx512.vpdpbusd", "avx512vnni", DType.S32, _BYTES, _BYTES, I8, DType.S32),
     _Instruction("avx512.vpdpwssd", "avx512vnni", DType.S32, (*_BYTES, DType.S16), (DType.S16,) * 2, I16),
+    _PAIRS,
 )
+
+
+def _available(isa: Isa) -> list[_Instruction]:
+    return [
+        each
+        for each in _INSTRUCTIONS
+        if each.extension in isa.features and (each is _PAIRS) != isa.has_avx512
+    ]
 
 
 def is_in_words(dot: Reduction) -> bool:
@@ -77,11 +88,8 @@ def dots_in_words(stores: Sequence[Store], grid: Grid, isa: Isa) -> tuple[Store,
         narrow = [each.operands[0] for each in dot.factors if is_op(each, Op.CONVERT)]
         if len(narrow) != 2 or not _pays(dot, narrow, grid):
             return term
-        for instruction in _INSTRUCTIONS:
-            fits = instruction.total is dot.dtype and all(
-                each.dtype in instruction.accepts for each in narrow
-            )
-            if fits and instruction.extension in isa.features:
+        for instruction in _available(isa):
+            if instruction.total is dot.dtype and all(each.dtype in instruction.accepts for each in narrow):
                 return (_in_bytes if instruction.parts == _BYTES else _in_words)(dot, narrow, instruction)
         return term
 
@@ -143,14 +151,17 @@ def _word(factor: Term, axis: Axis, number: Axis, dtype: DType) -> Term:
 
 
 def multiply_add(
-    builder: ir.IRBuilder, dot: Reduction, total: ir.Value, words: Sequence[ir.Value]
+    builder: ir.IRBuilder, isa: Isa, dot: Reduction, total: ir.Value, words: Sequence[ir.Value]
 ) -> ir.Value:
     lanes = getattr(total.type, "count", 0)
     if lanes not in (4, 8, 16):
         raise Unsupported("products of words need whole registers")
     (instruction,) = (
-        each for each in _INSTRUCTIONS if (each.total, each.right_word) == (dot.dtype, dot.factors[1].dtype)
+        each for each in _available(isa) if (each.total, each.right_word) == (dot.dtype, dot.factors[1].dtype)
     )
     parts = ir.VectorType(instruction.element, 4 * lanes // instruction.parts[0].bytes)
-    arguments = [total, *(builder.bitcast(each, parts) for each in words)]
-    return intrinsic(builder, f"llvm.x86.{instruction.name}.{32 * lanes}", total.type, arguments)
+    factors = [builder.bitcast(each, parts) for each in words]
+    if instruction is _PAIRS:
+        name = "sse2.pmadd.wd" if lanes == 4 else instruction.name
+        return builder.add(total, intrinsic(builder, f"llvm.x86.{name}", total.type, factors))
+    return intrinsic(builder, f"llvm.x86.{instruction.name}.{32 * lanes}", total.type, [total, *factors])

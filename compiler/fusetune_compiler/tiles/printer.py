@@ -58,7 +58,9 @@ def _routine(routine: Routine) -> Iterator[str]:
     yield from (f"  {buffer}: {buffer.type}" for buffer in routine.locals)
     for sweep in routine.sweeps:
         tile = ", ".join(f"{axis}: {size} of {axis.extent}" for axis, size in sweep.tiling.tile.items())
-        yield f"  sweep tile({tile})" + (f" lanes({sweep.tiling.lane})" if sweep.tiling.lane else "")
+        yield f"  sweep tile({tile})" + (
+            f" lanes({lane}: {sweep.tiling.width})" if (lane := sweep.tiling.lane) else ""
+        )
         for statement, loops in statements(sweep.body):
             match statement:
                 case Let(term, value):

@@ -28,16 +28,17 @@ _X86 = (
     "avx512vnni",
 )
 BACKEND = CpuBackend(Isa("x86_64-unknown-linux-gnu", frozenset(_X86)), threads=4)
+AVX2 = CpuBackend(Isa(BACKEND.isa.triple, frozenset(_X86[:4])), threads=4)
 
 
-def first_guess(function, *arguments):
-    (fusion,), _ = fuse(function, *arguments, machine=BACKEND.machine)
-    space = BACKEND.space(fusion.regions[0])
+def first_guess(function, *arguments, backend=BACKEND):
+    (fusion,), _ = fuse(function, *arguments, machine=backend.machine)
+    space = backend.space(fusion.regions[0])
     return space, space.seeds()[0]
 
 
-def source(function, *arguments, **changes):
-    space, knobs = first_guess(function, *arguments)
+def source(function, *arguments, backend=BACKEND, **changes):
+    space, knobs = first_guess(function, *arguments, backend=backend)
     return space.compile(knobs | changes).source
 
 
@@ -61,7 +62,7 @@ def test_a_column_variance_takes_no_pass_of_its_own():
 
 def test_rows_that_are_gathered_are_read_as_vectors():
     text = source(lambda table, ids: table[ids].sum(1), array(9000, 96), array(700, 30, dtype=np.int32))
-    assert re.search(r"(\w+): \d+ of 96.*lanes\(\1\)", text)
+    assert re.search(r"(\w+): \d+ of 96.*lanes\(\1:", text)
 
 
 def test_attention_needs_memory_in_proportion_to_its_length():
@@ -163,7 +164,7 @@ def test_groups_of_channels_are_read_along_memory():
         return jax.nn.standardize(x.reshape(4, 32, -1)).reshape(x.shape) * scale
 
     text = source(norm, array(4, 320, 30, 30), array(320, 1, 1))
-    lanes = re.findall(r"(\w+): \d+ of (\d+)[^\n]*lanes\(\1\)", text)
+    lanes = re.findall(r"(\w+): \d+ of (\d+)[^\n]*lanes\(\1:", text)
     assert {extent for _, extent in lanes} == {"900"}
 
 
@@ -173,4 +174,17 @@ def test_a_small_dot_does_not_choose_the_lanes_of_a_softmax():
 
     text = source(weighted, array(1000, 1000), array(1000, 64), array(64))
     (sweep,) = (each for each in text.split("sweep") if "exp(" in each)
-    assert re.match(r".*(i\d): \d+ of 1000.*lanes\(\1\)", sweep)
+    assert re.match(r".*(i\d): \d+ of 1000.*lanes\(\1:", sweep)
+
+
+@pytest.mark.parametrize(
+    ("function", "backend", "lanes"),
+    [(jax.nn.gelu, AVX2, 32), (jax.nn.gelu, BACKEND, 16), (lambda x: x * x + 1, AVX2, 8)],
+)
+def test_only_narrow_registers_are_joined_and_only_for_long_arithmetic(function, backend, lanes):
+    assert re.search(rf"lanes\(\w+: {lanes}\)", source(function, array(900, 700), backend=backend))
+
+
+def test_narrow_registers_pack_both_operands_of_a_weights_gradient():
+    text = source(lambda x, g: x.T @ g * 2, array(1024, 384), array(1024, 512), backend=AVX2)
+    assert len(re.findall(r"local\d: ", text)) == 2
