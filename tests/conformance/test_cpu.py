@@ -38,11 +38,12 @@ def test_avx2(case):
 @pytest.mark.parametrize(
     "name", ["transpose_bf16", "gather_windows", "softmax", "argmax_rows", "matmul_s8", "attention_causal"]
 )
-def test_neon_compiles(name):
+@pytest.mark.parametrize(("isa", "elf_machine"), [(cpu.NEON, 183), (cpu.AVX512, 62)], ids=["neon", "avx512"])
+def test_code_that_the_host_may_not_run_compiles(isa, elf_machine, name):
     body = as_one_fusion(NAMED[name].module().graph).results[0].operands[0].regions[0]
-    space = CpuBackend(cpu.NEON, threads=4).space(body)
+    space = CpuBackend(isa, threads=4).space(body)
     (code,) = space.compile(space.seeds()[0]).objects.values()
-    assert int.from_bytes(code[18:20], "little") == 183, "the ELF header names another machine than AArch64"
+    assert int.from_bytes(code[18:20], "little") == elf_machine
 
 
 @pytest.mark.parametrize(

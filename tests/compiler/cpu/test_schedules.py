@@ -9,26 +9,14 @@ import pytest
 
 from fusetune_compiler.cpu import llvm
 from fusetune_compiler.cpu.backend import CpuBackend
-from fusetune_compiler.cpu.host import Isa
 from fusetune_compiler.cpu.knobs import Schedule
 from tests.compiler.helpers import trace
 from tests.compiler.passes.helpers import array, fuse
+from tests.conformance.cpu import AVX512, without_avx512
 from tests.conformance.runner import as_one_fusion
 
-_X86 = (
-    "avx",
-    "avx2",
-    "fma",
-    "f16c",
-    "avx512f",
-    "avx512bw",
-    "avx512dq",
-    "avx512vl",
-    "avx512bf16",
-    "avx512vnni",
-)
-BACKEND = CpuBackend(Isa("x86_64-unknown-linux-gnu", frozenset(_X86)), threads=4)
-AVX2 = CpuBackend(Isa(BACKEND.isa.triple, frozenset(_X86[:4])), threads=4)
+BACKEND = CpuBackend(AVX512, threads=4)
+AVX2 = CpuBackend(without_avx512(AVX512), threads=4)
 
 
 def first_guess(function, *arguments, backend=BACKEND):
