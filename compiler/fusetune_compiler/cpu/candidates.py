@@ -57,7 +57,7 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
         "dot_grain": (1, 2, 8, 32),
         "grain": (1, 2, 8, 32),
         "vectors": (2, 3, 4, 8) if has_dots else (1, 2, 4, 8),
-        "joined": (1, 2, 4),
+        "joined": (1, 2, 4, 8),
         "packing": tuple(map(int, Packing)),
         "cache": (128, 256, 512, 2048),
         "prefetch": (0, 1),

@@ -31,7 +31,8 @@ _TRANSPOSE, _GATHER, _FOLD = 6, 24, 10
 _MOST_ROWS = 12
 """Beyond this, a register block's rows run out of address registers."""
 _SHORT_LOOP = 16
-_MOST_LANES = 32
+_JOINED_LANES = 8
+"""What a register counts for at most, since narrow values are widened for arithmetic."""
 _LARGE_BODY = 200
 """The cost of an element above which unrolling gains nothing."""
 
@@ -141,7 +142,7 @@ def along(lane: Axis, stores: Sequence[Store], grid: Grid, isa: Isa, schedule: S
     else:
         wanted = _plain_tile(prominent, order, lane, width, schedule)
         if schedule.joined > 1 and not isa.has_avx512 and _gains_by_joining(terms, prominent, lane):
-            width = wanted[lane] = _joined_width(width, min(schedule.joined * width, limit))
+            width = wanted[lane] = _joined_width(width, schedule.joined, limit)
     wanted[lane] = (
         min(wanted[lane], limit) if limit == grid.span(lane) else _divisor(limit, wanted[lane], width)
     )
@@ -161,10 +162,11 @@ def _gains_by_joining(terms: Iterable[Term], large: Sequence[Term], lane: Axis) 
     return (is_long or is_narrow) and all(unit_cost(t, lane) == 1 for t in terms if isinstance(t, Access))
 
 
-def _joined_width(width: int, most: int) -> int:
+def _joined_width(width: int, registers: int, limit: int) -> int:
     """Several registers as one vector. LLVM then does each op for all of them in a row, which hides its
     latency and loads its constants once."""
-    return max(width, 1 << (min(most, _MOST_LANES).bit_length() - 1))
+    most = min(registers * min(width, _JOINED_LANES), limit)
+    return max(width, 1 << (most.bit_length() - 1))
 
 
 def _divisor(whole: int, most: int, multiple: int) -> int:
