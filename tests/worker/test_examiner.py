@@ -100,6 +100,17 @@ def test_a_right_candidate_is_accepted(original, candidate, dtype):
     assert (finding.fault, finding.doubt) == ("", "")
 
 
+def test_many_elements_may_lie_exactly_on_a_threshold():
+    """Half of a row's maximum is 63.5 steps. XLA would divide by multiplying, but for the barrier."""
+
+    def quantised(x, hidden=lambda x: x):
+        steps = hidden(jnp.full(x.shape, 127, "float32"))
+        return jnp.round(x / (jnp.abs(x).max(-1, keepdims=True) / steps)).astype("int8")
+
+    shape = jax.ShapeDtypeStruct((1024, 1024), "bfloat16")
+    assert not examine(quantised, lambda x: quantised(x, lax.optimization_barrier), shape).fault
+
+
 def test_an_f64_candidate_that_computes_in_f32_is_rejected():
     shape = jax.ShapeDtypeStruct(ROWS.shape, "float64")
     assert examine(softmax, lambda x: softmax(x.astype("float32")).astype(x.dtype), shape).fault

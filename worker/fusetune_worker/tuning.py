@@ -126,7 +126,7 @@ class _Tuning:
     faults: list[str] = field(default_factory=list)
     """What went wrong on our side."""
     complete: bool = True
-    why_stock: str = "No kernel is faster than stock XLA"
+    why_stock: str = "No kernel is both right and faster than stock XLA"
 
     def run(self) -> Tuned:
         try:

@@ -104,15 +104,16 @@ def nearby(values: Array, seed: int, held_as: DType | None = None) -> Array:
     """Move each float by a few units in its last place: enough to change how later results round.
 
     Equal values move alike, so ties stay ties. With `held_as`, the units and the result are of that type.
+    An odd seed moves the opposite way to the one before, so a pair reaches both sides of a threshold.
     """
     if not any(values.dtype == dtype.numpy for dtype in DType if dtype.is_float):
         return values
     values = values.astype(held_as.numpy) if held_as else values
     bits = values.view(f"u{values.itemsize}").astype(np.uint64)
-    salt = np.random.default_rng(seed).integers(2**64, dtype=np.uint64) | np.uint64(1)
+    salt = np.random.default_rng(seed // 2).integers(2**64, dtype=np.uint64) | np.uint64(1)
     with np.errstate(all="ignore"):
         between_minus_one_and_one = (bits * salt).view(np.int64) / 2.0**63
-        step = NEARBY_ULPS / 2 * float(ml_dtypes.finfo(values.dtype).eps)
+        step = (-1) ** seed * NEARBY_ULPS / 2 * float(ml_dtypes.finfo(values.dtype).eps)
         return np.asarray(values.astype(np.float64) * (1 + step * between_minus_one_and_one), values.dtype)
 
 
