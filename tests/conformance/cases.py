@@ -127,7 +127,7 @@ def pixels(x):
 
 
 def limited(x):
-    limits = 0.0, -0.0, 6.0, -2.5, jnp.inf, jnp.nan
+    limits = 0.0, -0.0, 6.0, -2.5, 1e-40, jnp.inf, jnp.nan
     return [extremum(x, limit) for extremum in (jnp.maximum, jnp.minimum) for limit in limits]
 
 

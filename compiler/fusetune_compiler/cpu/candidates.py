@@ -16,7 +16,8 @@ ONE_THREAD = 1 << 19
 """Element operations that one thread finishes before a second has woken up."""
 _SURELY_BUSY = 16
 _LONG_COLUMN = 1024
-_LONG_DOT = _WIDE_ROW = 128
+_LONG_DOT = 128
+_WIDE_ROW = 128
 UNCACHED = 8 << 20
 """Results this large may bypass the cache. Smaller ones should be there for whoever reads them next."""
 
@@ -28,16 +29,12 @@ def seeds(formula: Formula, isa: Isa, threads: int) -> list[Schedule]:
         first = Schedule(workers, column=column, piece=column * _has_long_columns(formula))
         return [first, replace(first, pipeline=0), replace(first, lane=1)]
     first = Schedule(workers)
-    found = [
-        first,
-        replace(first, vectors=3, swap=1),
-        replace(first, lane=1),
-        replace(first, skip=0, words=0),
-    ]
-    if _has_transposed_dot(formula):
-        # Packing pays sooner with narrow vectors. With both operands packed, blocks stream from any cache.
-        found.insert(int(isa.has_avx512), replace(first, packing=Packing.STRIDED.value, cache=2048))
-    return found
+    others = [replace(first, vectors=3, swap=1), replace(first, lane=1), replace(first, skip=0, words=0)]
+    if not _has_transposed_dot(formula):
+        return [first, *others]
+    # With both operands packed, blocks stream from any cache. That pays sooner with narrow vectors.
+    packed = replace(first, packing=Packing.STRIDED.value, cache=2048)
+    return [first, packed, *others] if isa.has_avx512 else [packed, first, *others]
 
 
 def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
@@ -57,7 +54,7 @@ def steps(here: Schedule, formula: Formula, threads: int) -> Iterator[Schedule]:
         "dot_grain": (1, 2, 8, 32),
         "grain": (1, 2, 8, 32),
         "vectors": (2, 3, 4, 8) if has_dots else (1, 2, 4, 8),
-        "joined": (1, 2, 4, 8),
+        "joined": (1, 4, 8),
         "packing": tuple(map(int, Packing)),
         "cache": (128, 256, 512, 2048),
         "prefetch": (0, 1),

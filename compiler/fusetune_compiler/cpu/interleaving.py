@@ -4,8 +4,10 @@ from collections import defaultdict
 
 from llvmlite import ir
 
+from fusetune_compiler.cpu.indices import Lanes
 from fusetune_compiler.cpu.memory import WINDOW, Address
-from fusetune_compiler.tiles.terms import Memory
+from fusetune_compiler.indexing.expr import Expr
+from fusetune_compiler.tiles.terms import Buffer, Memory
 
 
 class Interleaver:
@@ -13,7 +15,9 @@ class Interleaver:
 
     def __init__(self, *, streaming: bool) -> None:
         self._streaming = streaming
-        self._waiting: dict[object, dict[int, tuple[Address, ir.Value]]] = defaultdict(dict)
+        self._waiting: dict[tuple[Buffer, Expr, Lanes | None], dict[int, tuple[Address, ir.Value]]] = (
+            defaultdict(dict)
+        )
 
     def store(self, address: Address, value: ir.Value) -> None:
         memory, stride = address.buffer.memory, address.stride or 0

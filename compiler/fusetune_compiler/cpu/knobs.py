@@ -27,7 +27,7 @@ class Schedule:
     vectors: int = 4
     """Registers in a tile, along the lane axis."""
     joined: int = 4
-    """Registers that go through costly ops side by side, unless they are AVX-512's."""
+    """Registers that go through costly ops and narrowing stores side by side, unless they are AVX-512's."""
     rows: int = 1
     """The tile along the next axis out; in a dot, along the contracted axis."""
     swap: int = 0

@@ -12,6 +12,8 @@ from fusetune_compiler.tiles.terms import Axis, Buffer, Memory, Store, Term
 
 _LONG_ROW = 512
 """Bytes from which a few rows may fall into the same cache set."""
+_SAME_SETS = 2048
+"""Addresses that lie multiples of this apart share two sets of the first-level cache."""
 
 
 class Locals:
@@ -40,10 +42,11 @@ class Locals:
                 for axis in spanned
             ]
             # Several panels are written side by side, so they need the same care.
-            *_, panels, steps = 1, 1, *(extent for _, extent in index)
-            step_bytes = math.prod(tile[axis] for axis in axes) * dtype.bytes
-            if min(panels, steps) > 1 and not steps * step_bytes % (4 * _LONG_ROW):
-                index[-1] = index[-1][0], steps + 1
+            if len(index) > 1:
+                (_, panels), (step, steps) = index[-2:]
+                panel_bytes = steps * math.prod(tile[axis] for axis in axes) * dtype.bytes
+                if min(panels, steps) > 1 and not panel_bytes % _SAME_SETS:
+                    index[-1] = step, steps + 1
             inner = sorted(axes, key=lambda axis: (axis is tiling.lane, -axes.index(axis)))
             index += [(axis.expr % tile[axis], tile[axis]) for axis in inner]
         positions, shape = [expr for expr, _ in index], [extent for _, extent in index]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 
 from llvmlite import ir
 
@@ -141,7 +141,7 @@ class Address:
     def store_interleaved(self, values: Sequence[ir.Value], *, streaming: bool) -> None:
         """One value here, and one at each of the addresses that follow until the next lane's."""
         assert self.lanes and len(values) == self.stride
-        count, (width, active) = len(values), astuple(self.lanes)
+        count, width, active = len(values), self.lanes.width, self.lanes.active
         joined = concatenated(self._builder, values)
         start, _ = self.lanes.split(self.offset)
         for first in range(0, count * active, width):

@@ -92,9 +92,10 @@ def render(module: ir.Module, name: str, routine: Routine, isa: Isa, hints: Hint
     return function
 
 
-def _by_turns(dots: Sequence[Iterator[None]]) -> None:
+def _by_turns(dots: list[Iterator[None]]) -> None:
     """Finish writing dots that share a loop. By turns, an operand of them all soon leaves its register."""
     list(itertools.zip_longest(*dots))
+    dots.clear()
 
 
 class _SweepWriter:

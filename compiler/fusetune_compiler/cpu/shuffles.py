@@ -12,11 +12,11 @@ _QUICK_LANES = 4
 
 
 def widened(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
-    """`value`, followed by undefined lanes."""
+    """`value`, followed by zeros. Arithmetic may branch on spare lanes, so they must be defined."""
     count = value.type.count
     if count == lanes:
         return value
-    return shuffle(builder, value, value.type(ir.Undefined), (min(lane, count) for lane in range(lanes)))
+    return shuffle(builder, value, value.type(None), (min(lane, count) for lane in range(lanes)))
 
 
 def concatenated(builder: ir.IRBuilder, values: Sequence[ir.Value]) -> ir.Value:
@@ -28,10 +28,10 @@ def concatenated(builder: ir.IRBuilder, values: Sequence[ir.Value]) -> ir.Value:
 
 
 def transposed(builder: ir.IRBuilder, rows: Sequence[ir.Value]) -> list[ir.Value]:
-    """The columns of a square of registers whose first rows are `rows`. Small squares are transposed each in
-    its place, and then change places."""
+    """The columns of a square of registers whose first rows are `rows`, and the others zero. Small squares
+    are transposed each in its place, and then change places."""
     width = rows[0].type.count
-    group, blank = min(width, _QUICK_LANES), rows[0].type(ir.Undefined)
+    group, blank = min(width, _QUICK_LANES), rows[0].type(None)
     square = [*rows, *[blank] * (width - len(rows))]
 
     def mixed(pairs: Iterable[tuple[ir.Value, ir.Value]], lanes: Sequence[int]) -> list[ir.Value]:

@@ -141,8 +141,9 @@ def along(lane: Axis, stores: Sequence[Store], grid: Grid, isa: Isa, schedule: S
         wanted = _dot_tile(dots, lane, width, grid, isa, schedule)
     else:
         wanted = _plain_tile(prominent, order, lane, width, schedule)
-        if schedule.joined > 1 and not isa.has_avx512 and _gains_by_joining(terms, prominent, lane):
-            width = wanted[lane] = _joined_width(width, schedule.joined, limit)
+        joined = _joined_width(width, schedule.joined, limit)
+        if joined > width and not isa.has_avx512 and _gains_by_joining(terms, prominent, lane):
+            width = wanted[lane] = joined
     wanted[lane] = (
         min(wanted[lane], limit) if limit == grid.span(lane) else _divisor(limit, wanted[lane], width)
     )
@@ -166,7 +167,7 @@ def _joined_width(width: int, registers: int, limit: int) -> int:
     """Several registers as one vector. LLVM then does each op for all of them in a row, which hides its
     latency and loads its constants once."""
     most = min(registers * min(width, _JOINED_LANES), limit)
-    return max(width, 1 << (most.bit_length() - 1))
+    return 1 << (most.bit_length() - 1)
 
 
 def _divisor(whole: int, most: int, multiple: int) -> int:

@@ -55,16 +55,17 @@ class _Instruction:
     element: ir.Type
     right_word: DType = DType.U32
     """With `total`, this tells the renderer which instruction a dot was packed for."""
+    vector_bytes: int = 64
+    accumulates: bool = True
 
 
 _BYTES = DType.U8, DType.S8
-_PAIRS = _Instruction("avx2.pmadd.wd", "avx2", DType.S32, (*_BYTES, DType.S16), (DType.S16,) * 2, I16)
-"""It takes no running total, and only AVX2's registers."""
+_SHORTS = DType.S32, (*_BYTES, DType.S16), (DType.S16, DType.S16), I16
 _INSTRUCTIONS = (
     _Instruction("avx512bf16.dpbf16ps", "avx512bf16", DType.F32, (DType.BF16,), (DType.BF16,) * 2, BFLOAT),
     _Instruction("avx512.vpdpbusd", "avx512vnni", DType.S32, _BYTES, _BYTES, I8, DType.S32),
-    _Instruction("avx512.vpdpwssd", "avx512vnni", DType.S32, (*_BYTES, DType.S16), (DType.S16,) * 2, I16),
-    _PAIRS,
+    _Instruction("avx512.vpdpwssd", "avx512vnni", *_SHORTS),
+    _Instruction("avx2.pmadd.wd", "avx2", *_SHORTS, vector_bytes=32, accumulates=False),
 )
 
 
@@ -72,7 +73,7 @@ def _available(isa: Isa) -> list[_Instruction]:
     return [
         each
         for each in _INSTRUCTIONS
-        if each.extension in isa.features and (each is _PAIRS) != isa.has_avx512
+        if each.extension in isa.features and each.vector_bytes == isa.vector_bytes
     ]
 
 
@@ -161,7 +162,7 @@ def multiply_add(
     )
     parts = ir.VectorType(instruction.element, 4 * lanes // instruction.parts[0].bytes)
     factors = [builder.bitcast(each, parts) for each in words]
-    if instruction is _PAIRS:
+    if not instruction.accumulates:
         name = "sse2.pmadd.wd" if lanes == 4 else instruction.name
         return builder.add(total, intrinsic(builder, f"llvm.x86.{name}", total.type, factors))
     return intrinsic(builder, f"llvm.x86.{instruction.name}.{32 * lanes}", total.type, [total, *factors])

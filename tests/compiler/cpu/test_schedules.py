@@ -176,3 +176,7 @@ def test_only_narrow_registers_are_joined_and_only_for_long_arithmetic(function,
 def test_narrow_registers_pack_both_operands_of_a_weights_gradient():
     text = source(lambda x, g: x.T @ g * 2, array(1024, 384), array(1024, 512), backend=AVX2)
     assert len(re.findall(r"local\d: ", text)) == 2
+
+
+def test_bytes_keep_their_tile_where_nothing_is_joined():
+    assert "i0: 128 of" in source(lambda x: x * x + 1, array(900, 700, dtype=np.uint8), backend=AVX2)

@@ -14,12 +14,11 @@ class Folder:
 
 
 def numbers(vector):
-    is_blank = vector.constant is ir.Undefined
-    return [-1] * vector.type.count if is_blank else [each.constant for each in vector.constant]
+    return [each.constant for each in vector.constant] if vector.constant else [0] * vector.type.count
 
 
 @pytest.mark.parametrize(("height", "width"), [(2, 2), (4, 4), (5, 8), (8, 8), (3, 16), (16, 16), (40, 64)])
 def test_transposing(height, width):
     rows = [ir.VectorType(I32, width)([100 * row + lane for lane in range(width)]) for row in range(height)]
-    columns = [numbers(column)[:height] for column in transposed(Folder(), rows)]
-    assert columns == [[100 * row + lane for row in range(height)] for lane in range(width)]
+    columns = [numbers(column) for column in transposed(Folder(), rows)]
+    assert columns == [[(100 * row + lane) * (row < height) for row in range(width)] for lane in range(width)]

@@ -27,8 +27,8 @@ def _extremum(x: Value, y: Value, *, largest: bool) -> Value:
 
 
 def _is_plain(limit: float) -> bool:
-    """Neither a NaN, nor a number that the processor may take for -0."""
-    return (limit >= 0 and math.copysign(1, limit) > 0) or limit <= -(2.0**-126)
+    """Not a NaN, -0, or a denormal, which the processor may take for a zero."""
+    return abs(limit) >= 2.0**-126 if limit else math.copysign(1, limit) > 0
 
 
 def maximum(x: Value, y: Value) -> Value:
