@@ -127,17 +127,20 @@ def test_a_spent_budget_gives_a_usable_result_that_a_larger_one_continues(tuner,
     assert after.count(before[0]) == 1
 
 
-def test_no_gain_is_claimed_for_a_process_in_which_stock_is_slow(tuner, first, monkeypatch):
+@pytest.mark.parametrize("side", ["stock", "tuned"])
+def test_a_process_in_which_one_side_is_slow_does_not_count(tuner, first, monkeypatch, side):
     quietest, delays = tuning._Tuning._quietest_race, iter([1e6, 0])
 
     def unlucky_at_first(self, archive):
         race = quietest(self, archive)
-        stock = race.stock.model_copy(update={"median": race.stock.median + next(delays)})
-        return race.model_copy(update={"stock": stock, "noise": 99.0})  # Only the slow race is decided.
+        medians = {"stock": 2e-9, "tuned": 1e-9}
+        medians[side] += next(delays)
+        timings = {name: race.stock.model_copy(update={"median": time}) for name, time in medians.items()}
+        return race.model_copy(update={**timings, "noise": 0.0})
 
     monkeypatch.setattr(tuning._Tuning, "_quietest_race", unlucky_at_first)
     job = Job(fusions=dict(first[1].fusions))
-    assert tuner.tune(lower(attraction, points()), TuneOptions(), job).config.stock.median < 1000
+    assert tuner.tune(lower(attraction, points()), TuneOptions(), job).config.speedup == 2
 
 
 def test_a_module_with_nothing_to_fuse_comes_back_as_it_was(tuner):
