@@ -17,20 +17,8 @@ from fusetune_compiler.cpu.backend import CpuBackend
 from fusetune_compiler.cpu.ffi import Field
 from tests.conformance.runner import Device
 
-
-def without_avx512(isa):
-    return replace(isa, features=frozenset(name for name in isa.features if "512" not in name))
-
-
 HOST = host.isa()
-AVX2 = without_avx512(HOST)
-AVX512 = host.Isa(
-    "x86_64-unknown-linux-gnu",
-    frozenset(
-        {"avx", "avx2", "fma", "f16c", *(f"avx512{name}" for name in ("f", "bw", "dq", "vl", "bf16", "vnni"))}
-    ),
-)
-NEON = host.Isa("aarch64-unknown-linux-gnu", frozenset({"neon", "fp-armv8"}))
+AVX2 = replace(HOST, features=frozenset(name for name in HOST.features if "512" not in name))
 
 _SCRATCH_ALIGNMENT, _FENCE, _CANARY, _SECONDS = 64, 1 << 20, 0xA5, 60
 _libc = ctypes.CDLL(None)

@@ -7,6 +7,7 @@ import pytest
 
 from fusetune_compiler.cpu.backend import CpuBackend
 from fusetune_compiler.passes.pipeline import optimise
+from tests.compiler.cpu.math_helpers import AVX512, NEON
 from tests.conformance import cpu
 from tests.conformance.cases import ATTENTION, CASES, DOTS
 from tests.conformance.reference import Reference, fault
@@ -38,7 +39,7 @@ def test_avx2(case):
 @pytest.mark.parametrize(
     "name", ["transpose_bf16", "gather_windows", "softmax", "argmax_rows", "matmul_s8", "attention_causal"]
 )
-@pytest.mark.parametrize(("isa", "elf_machine"), [(cpu.NEON, 183), (cpu.AVX512, 62)], ids=["neon", "avx512"])
+@pytest.mark.parametrize(("isa", "elf_machine"), [(NEON, 183), (AVX512, 62)], ids=["neon", "avx512"])
 def test_code_that_the_host_may_not_run_compiles(isa, elf_machine, name):
     body = as_one_fusion(NAMED[name].module().graph).results[0].operands[0].regions[0]
     space = CpuBackend(isa, threads=4).space(body)

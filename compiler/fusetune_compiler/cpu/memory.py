@@ -14,12 +14,13 @@ from fusetune_compiler.cpu.math.primitives import (
     I1,
     I32,
     I64,
+    concatenated,
     intrinsic,
     memory_type,
     shuffle,
     splat,
 )
-from fusetune_compiler.cpu.shuffles import concatenated, widened
+from fusetune_compiler.cpu.shuffles import widened
 from fusetune_compiler.indexing.expr import Expr
 from fusetune_compiler.indexing.maps import Constraint
 from fusetune_compiler.tiles.terms import Buffer, Memory

@@ -1,6 +1,5 @@
 """Rearranges registers."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 from llvmlite import ir
@@ -17,14 +16,6 @@ def widened(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
     if count == lanes:
         return value
     return shuffle(builder, value, value.type(None), (min(lane, count) for lane in range(lanes)))
-
-
-def concatenated(builder: ir.IRBuilder, values: Sequence[ir.Value]) -> ir.Value:
-    """Registers of one type end to end, and undefined ones up to a power of two."""
-    while len(values) > 1:
-        pairs = itertools.zip_longest(values[::2], values[1::2], fillvalue=values[0].type(ir.Undefined))
-        values = [shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
-    return values[0]
 
 
 def transposed(builder: ir.IRBuilder, rows: Sequence[ir.Value]) -> list[ir.Value]:

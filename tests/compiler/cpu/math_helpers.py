@@ -16,7 +16,7 @@ from fusetune_compiler.ir.types import DType
 _X86 = host.triple() if host.isa().is_x86 else "x86_64-unknown-linux-gnu"
 AVX2 = host.Isa(_X86, frozenset({"avx", "avx2", "fma", "f16c"}))
 AVX512 = host.Isa(
-    _X86, AVX2.features | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl", "avx512bf16"}
+    _X86, AVX2.features | {f"avx512{name}" for name in ("f", "bw", "cd", "dq", "vl", "bf16", "vnni")}
 )
 SSE2 = host.Isa(_X86, frozenset())
 NEON = host.Isa("aarch64-unknown-linux-gnu", frozenset({"neon", "fp-armv8"}))

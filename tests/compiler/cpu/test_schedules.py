@@ -10,13 +10,13 @@ import pytest
 from fusetune_compiler.cpu import llvm
 from fusetune_compiler.cpu.backend import CpuBackend
 from fusetune_compiler.cpu.knobs import Schedule
+from tests.compiler.cpu.math_helpers import AVX2, AVX512
 from tests.compiler.helpers import trace
 from tests.compiler.passes.helpers import array, fuse
-from tests.conformance.cpu import AVX512, without_avx512
 from tests.conformance.runner import as_one_fusion
 
 BACKEND = CpuBackend(AVX512, threads=4)
-AVX2 = CpuBackend(without_avx512(AVX512), threads=4)
+NARROW = CpuBackend(AVX2, threads=4)
 
 
 def first_guess(function, *arguments, backend=BACKEND):
@@ -167,16 +167,16 @@ def test_a_small_dot_does_not_choose_the_lanes_of_a_softmax():
 
 @pytest.mark.parametrize(
     ("function", "backend", "lanes"),
-    [(jax.nn.gelu, AVX2, 32), (jax.nn.gelu, BACKEND, 16), (lambda x: x * x + 1, AVX2, 8)],
+    [(jax.nn.gelu, NARROW, 32), (jax.nn.gelu, BACKEND, 16), (lambda x: x * x + 1, NARROW, 8)],
 )
 def test_only_narrow_registers_are_joined_and_only_for_long_arithmetic(function, backend, lanes):
     assert re.search(rf"lanes\(\w+: {lanes}\)", source(function, array(900, 700), backend=backend))
 
 
 def test_narrow_registers_pack_both_operands_of_a_weights_gradient():
-    text = source(lambda x, g: x.T @ g * 2, array(1024, 384), array(1024, 512), backend=AVX2)
+    text = source(lambda x, g: x.T @ g * 2, array(1024, 384), array(1024, 512), backend=NARROW)
     assert len(re.findall(r"local\d: ", text)) == 2
 
 
 def test_bytes_keep_their_tile_where_nothing_is_joined():
-    assert "i0: 128 of" in source(lambda x: x * x + 1, array(900, 700, dtype=np.uint8), backend=AVX2)
+    assert "i0: 128 of" in source(lambda x: x * x + 1, array(900, 700, dtype=np.uint8), backend=NARROW)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from llvmlite import ir
 
-from fusetune_compiler.cpu.math.primitives import F32, I1, I16, I32, intrinsic, shuffle
+from fusetune_compiler.cpu.math.primitives import F32, I1, I16, I32, concatenated, intrinsic, shuffle
 from fusetune_compiler.cpu.math.value import Value
 
 _CURRENT_ROUNDING = I32(4)
@@ -26,10 +26,8 @@ def _by_register(instruction: Callable[..., ir.Value], *operands: Value) -> Valu
     for start in range(0, lanes, full):
         indices = [min(lane, lanes) for lane in range(start, start + full)]
         pieces.append(instruction(*(shuffle(builder, value, blank, indices) for value in values)))
-    while len(pieces) > 1:
-        pairs = zip(pieces[::2], pieces[1::2], strict=True)
-        pieces = [shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
-    return first.wrap(shuffle(builder, pieces[0], pieces[0], range(lanes)))
+    whole = concatenated(builder, pieces)
+    return first.wrap(shuffle(builder, whole, whole, range(lanes)))
 
 
 def _unmasked(name: str, *operands: Value, immediate: int | None = None, rounds: bool = True) -> Value:

@@ -1,5 +1,6 @@
 """What llvmlite lacks for vector code: types, constants, intrinsics and shuffles."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from llvmlite import ir
@@ -53,6 +54,14 @@ def intrinsic(
 def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, indices: Iterable[int]) -> ir.Value:
     lanes = list(indices)
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
+
+
+def concatenated(builder: ir.IRBuilder, values: Sequence[ir.Value]) -> ir.Value:
+    """Registers of one type end to end, and undefined ones up to a power of two."""
+    while len(values) > 1:
+        pairs = itertools.zip_longest(values[::2], values[1::2], fillvalue=values[0].type(ir.Undefined))
+        values = [shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+    return values[0]
 
 
 def splat(builder: ir.IRBuilder, scalar: ir.Value, lanes: int) -> ir.Value:
